@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from nerfjax.method import Rendering as Rendering
     from nerfjax.nerf.config import NerfConfig as NerfConfig
     from nerfjax.splat.config import SplatConfig as SplatConfig
+    from nerfjax.splat.files import read_splats as read_splats
+    from nerfjax.splat.files import write_splats as write_splats
     from nerfjax.splat.gaussians import Gaussians as Gaussians
-    from nerfjax.splat.ply import read_splats as read_splats
-    from nerfjax.splat.ply import write_splats as write_splats
     from nerfjax.splat.render import render_gaussians as render_gaussians
     from nerfjax.training.config import TrainConfig as TrainConfig
     from nerfjax.training.run import Run as Run
@@ -35,10 +35,10 @@ _MODULES = {
     "SplatConfig": "splat.config",
     "TrainConfig": "training.config",
     "load_capture": "data.load",
-    "read_splats": "splat.ply",
+    "read_splats": "splat.files",
     "render_gaussians": "splat.render",
     "train": "training.train",
-    "write_splats": "splat.ply",
+    "write_splats": "splat.files",
 }
 __all__ = [*_MODULES]
 

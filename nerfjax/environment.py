@@ -1,14 +1,16 @@
-"""What a run records of the machine it ran on, and the compilation cache."""
+"""What a run records of the machine it ran on, the optional packages, and the compilation cache."""
 
 import importlib.metadata
 import os
 import platform
 from pathlib import Path
+from typing import Any
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
 import nerfjax
+from nerfjax.errors import InputError
 
 _LIBRARIES = ("jax", "jaxlib", "optax", "orbax-checkpoint", "numpy")
 
@@ -26,6 +28,14 @@ def device_name() -> str:
 def peak_device_memory() -> int | None:
     """The most bytes that this process has had in use on the default device; None on a CPU."""
     return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Imports an optional package, or says which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(f'{error}. Install the {extra} extra: pip install ".[{extra}]"') from None
 
 
 def enable_compilation_cache() -> Path:

@@ -8,7 +8,7 @@ from nerfjax.training.run import Run
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     common.define_run(flags)
-    absl_flags.DEFINE_string("out", None, "The file to write: NAME.ply.", flag_values=flags, required=True)
+    absl_flags.DEFINE_string("out", None, "NAME.ply, .splat, .spz or .usdz.", flag_values=flags, required=True)
 
 
 def run(flags: absl_flags.FlagValues) -> None:

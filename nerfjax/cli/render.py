@@ -17,7 +17,7 @@ from nerfjax.geometry.paths import fly_through, orbit_around
 from nerfjax.method import Rendering
 from nerfjax.profiling.frames_window import marking
 from nerfjax.profiling.window import Window, WindowConfig
-from nerfjax.splat.ply import read_splats
+from nerfjax.splat.files import read_splats
 from nerfjax.splat.world import world_renderer
 from nerfjax.training.config import choose_implementation
 from nerfjax.training.run import Run

@@ -16,15 +16,14 @@ from nerfjax import losses
 from nerfjax.data.capture import Capture, Normalization
 from nerfjax.data.feed import Views
 from nerfjax.data.images import View
-from nerfjax.errors import InputError
 from nerfjax.geometry.camera import Camera
 from nerfjax.method import Arrays, Footage, Measures, Method, Rendering, Setup, TrainState
 from nerfjax.splat import slots
 from nerfjax.splat.classic import Classic
 from nerfjax.splat.config import SplatConfig
+from nerfjax.splat.files import prepare_export, write_splats
 from nerfjax.splat.gaussians import Gaussians
 from nerfjax.splat.mcmc import Mcmc
-from nerfjax.splat.ply import write_splats
 from nerfjax.splat.render import rasterize, render_gaussians
 from nerfjax.splat.seeding import seed_gaussians
 from nerfjax.splat.world import to_world
@@ -139,9 +138,7 @@ class SplatMethod(Method):
         return to_world(Gaussians(*(x[aux["used"]] for x in slots.as_gaussians(params))), normalization)
 
     def export(self, scene: Gaussians, path: Path) -> None:
-        if path.suffix.lower() != ".ply":
-            raise InputError(f"{path}: the extension chooses the format, and must be .ply")
-        path.parent.mkdir(parents=True, exist_ok=True)
+        prepare_export(path)
         write_splats(path, scene, antialiased=self.config.antialiased)
 
     def _rasterize(self, params: Arrays, camera: Camera, capacity: int) -> tuple[Composite, TileBins]:

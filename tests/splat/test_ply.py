@@ -6,8 +6,8 @@ from numpy.lib.recfunctions import drop_fields
 
 from nerfjax.data.formats.ply import read_ply, write_ply
 from nerfjax.errors import InputError
+from nerfjax.splat.files import read_splats, write_splats
 from nerfjax.splat.gaussians import Gaussians
-from nerfjax.splat.ply import read_splats, write_splats
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "data" / "splat_files"
 

@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from nerfjax.data.formats.blame import blaming
+from nerfjax.data.formats.replacing import replacing
 
 _ENCODINGS = ("ascii", "binary_little_endian", "binary_big_endian")
 _TYPE_NAMES = {
@@ -64,15 +65,9 @@ def write_ply(path: str | os.PathLike[str], vertices: np.ndarray, comments: Sequ
         *(f"property {_TYPE_NAMES[dtype]} {name}" for name, dtype in properties),
         "end_header\n",
     ]
-    partial = path.parent / f".{path.name}.{os.getpid()}.partial"
-    with blaming(path):
-        try:
-            with partial.open("wb") as file:
-                file.write("\n".join(header).encode())
-                file.write(np.ascontiguousarray(vertices, np.dtype(properties).newbyteorder("<")).data)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write("\n".join(header).encode())
+        file.write(np.ascontiguousarray(vertices, np.dtype(properties).newbyteorder("<")).data)
 
 
 def _read_header(file: BinaryIO) -> tuple[str, list[_Element], tuple[str, ...]]:

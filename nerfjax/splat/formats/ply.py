@@ -1,13 +1,13 @@
 """Splat files in the PLY layout of the original 3D Gaussian Splatting code, which other tools open."""
 
-import os
 from collections.abc import Sequence
-from typing import NamedTuple
+from pathlib import Path
 
 import numpy as np
 
 from nerfjax.data.formats.ply import read_ply, write_ply
 from nerfjax.errors import InputError
+from nerfjax.splat.formats.stored import SplatFile, typical_shift
 from nerfjax.splat.gaussians import Gaussians
 
 _POSITION = ("x", "y", "z")
@@ -21,16 +21,9 @@ _ANTIALIASED = "antialiased"
 _VISIBLE_SHIFT = 0.02  # as a share of a typical splat's size
 
 
-class SplatFile(NamedTuple):
-    """The leaves of `gaussians` are NumPy arrays: float32, but for means that the file holds as doubles."""
-
-    gaussians: Gaussians
-    antialiased: bool
-
-
-def write_splats(path: str | os.PathLike[str], gaussians: Gaussians, *, antialiased: bool = False) -> None:
+def write(path: Path, splats: SplatFile) -> None:
     """Writes float32 properties. Only means that need it, as in UTM coordinates, are written as doubles."""
-    means, quats, log_scales, opacity_logits, sh = map(np.asarray, gaussians)
+    means, quats, log_scales, opacity_logits, sh = map(np.asarray, splats.gaussians)
     rest_count = 3 * (sh.shape[1] - 1)
     blocks = {
         _POSITION: means,
@@ -41,16 +34,17 @@ def write_splats(path: str | os.PathLike[str], gaussians: Gaussians, *, antialia
         _SCALE: log_scales,
         _ROTATION: quats,
     }
-    doubles = _POSITION if _needs_doubles(means, log_scales) else ()
+    # Many viewers refuse doubles.
+    doubles = _POSITION if typical_shift(splats.gaussians, means.astype(np.float32)) > _VISIBLE_SHIFT else ()
     layout = [(name, np.float64 if name in doubles else np.float32) for names in blocks for name in names]
     vertices = np.empty(len(means), layout)
     for names, block in blocks.items():
         for name, column in zip(names, block.T, strict=True):
             vertices[name] = column
-    write_ply(path, vertices, comments=[_ANTIALIASED] if antialiased else [])
+    write_ply(path, vertices, comments=[_ANTIALIASED] if splats.antialiased else [])
 
 
-def read_splats(path: str | os.PathLike[str]) -> SplatFile:
+def read(path: Path) -> SplatFile:
     """Reads properties by name, from a binary or ASCII file with spherical harmonics of degree 0 to 3."""
     ply = read_ply(path)
     if "vertex" not in ply.elements:
@@ -72,7 +66,7 @@ def read_splats(path: str | os.PathLike[str]) -> SplatFile:
     return SplatFile(Gaussians._make(leaves), antialiased=_ANTIALIASED in ply.comments)
 
 
-def _check_properties(path: str | os.PathLike[str], present: Sequence[str]) -> tuple[str, ...]:
+def _check_properties(path: Path, present: Sequence[str]) -> tuple[str, ...]:
     """Refuses anything but a whole splat file, and returns the names of its higher harmonics."""
     if "packed_position" in present:
         raise InputError(f"{path}: this is a compressed PLY. Export it again as an uncompressed one.")
@@ -92,11 +86,3 @@ def _check_properties(path: str | os.PathLike[str], present: Sequence[str]) -> t
 
 def _rest_names(count: int) -> tuple[str, ...]:
     return tuple(f"f_rest_{index}" for index in range(count))
-
-
-def _needs_doubles(means: np.ndarray, log_scales: np.ndarray) -> bool:
-    """Whether float32 would visibly move more than a stray few of the splats. Many viewers refuse doubles."""
-    if not len(means):
-        return False
-    shifts = np.abs(means - means.astype(np.float32)).max(axis=1)
-    return bool(np.percentile(shifts, 90) > _VISIBLE_SHIFT * np.exp(np.median(log_scales)))

@@ -1,0 +1,60 @@
+"""What the formats share: what reading gives, and how values are made to fit a format's precision."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logit
+
+from nerfjax.splat.gaussians import SH_DC, Gaussians
+
+TOLERABLE_SHIFT = 0.25
+"""As a share of a typical splat's size. A format that would move splats further is refused."""
+
+
+class SplatFile(NamedTuple):
+    """The leaves of `gaussians` are NumPy arrays: float32, but for means that need doubles."""
+
+    gaussians: Gaussians
+    antialiased: bool
+
+
+def typical_shift(gaussians: Gaussians, stored_means: np.ndarray) -> float:
+    """How far all but a stray few of the splats move when stored, as a share of a typical splat's size."""
+    if not len(stored_means):
+        return 0.0
+    shifts = np.abs(gaussians.means - stored_means).max(axis=1)
+    return float(np.percentile(shifts, 90) / np.exp(np.median(gaussians.log_scales)))
+
+
+def check_positions_survive(gaussians: Gaussians, stored_means: np.ndarray) -> None:
+    if typical_shift(gaussians, stored_means) > TOLERABLE_SHIFT:
+        raise ValueError("the scene lies too far from its origin for this format's precision. Export to .ply or .usdz")
+
+
+def to_bytes(values: np.ndarray) -> np.ndarray:
+    return np.clip(np.round(values), 0, 255).astype(np.uint8)
+
+
+def unit_quats(quats_wxyz: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(quats_wxyz, axis=1, keepdims=True)
+    return np.where(lengths > 0, quats_wxyz / np.where(lengths > 0, lengths, 1), np.float32([1, 0, 0, 0]))
+
+
+def from_activated(
+    means: np.ndarray, quats_wxyz: np.ndarray, scales: np.ndarray, opacities: np.ndarray, sh: np.ndarray
+) -> Gaussians:
+    """Scales of 0, and opacities of 0 and 1, are nudged so that their parameters are finite."""
+    return as_float32(means, quats_wxyz, np.log(np.maximum(scales, 1e-20)), opacity_logits(opacities), sh)
+
+
+def opacity_logits(opacities: np.ndarray) -> np.ndarray:
+    return logit(np.clip(opacities, 1e-6, 1 - 1e-6))
+
+
+def flat_color(rgb: np.ndarray) -> np.ndarray:
+    """The harmonics of a colour that looks the same from everywhere."""
+    return ((rgb - 0.5) / SH_DC)[:, None]
+
+
+def as_float32(*leaves: np.ndarray) -> Gaussians:
+    return Gaussians._make(np.ascontiguousarray(leaf, np.float32) for leaf in leaves)
