@@ -1,19 +1,22 @@
 """The record that every reader returns, and that users can build from their own arrays."""
 
-import collections
 import dataclasses
 import functools
 import os
-import typing
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from nerfjax.data.checks import check_camera, check_lidar, check_trajectory, check_unique, checking, describe, finite
+from nerfjax.data.drive import Actor, Rig, Scan, Sweep
 from nerfjax.errors import InputError
-from nerfjax.geometry.camera import DISTORTION_SIZE, Camera, Lens, Values
+from nerfjax.geometry.arrays import Values
+from nerfjax.geometry.camera import Camera
+from nerfjax.geometry.lidar import Lidar
+from nerfjax.geometry.trajectory import Trajectory
 
-_RIGID_TOLERANCE = 1e-2  # lets through poses that were rounded to three decimals
+_LONGEST_EXTRAPOLATION = 1.0  # seconds by which a sensor may lie outside the ego trajectory
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -25,6 +28,7 @@ class Frame:
         image: a file, or [height, width, 3 or 4] uint8 with straight alpha.
         mask: a file or [height, width]; pixels where it is zero are neither trained on nor scored.
         held_out: scored, and never trained on.
+        number: in a drive, which moment it belongs to; all of a rig's sensors count alike.
     """
 
     name: str
@@ -32,14 +36,19 @@ class Frame:
     image: Path | np.ndarray
     mask: Path | np.ndarray | None = None
     held_out: bool = False
+    number: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Normalization:
-    """Takes the input's world to the scene's, where float32 is enough: scene = (world + shift) * scale."""
+    """Takes the input's world to the scene's, where float32 is enough: scene = (world + shift) * scale.
+
+    The scene's clock runs in seconds too, from `epoch`.
+    """
 
     shift: tuple[float, float, float] = (0.0, 0.0, 0.0)
     scale: float = 1.0
+    epoch: float = 0.0
 
     def points(self, world: np.ndarray) -> np.ndarray:
         return (np.asarray(world, np.float64) + self.shift) * self.scale
@@ -47,10 +56,40 @@ class Normalization:
     def world_points(self, scene: np.ndarray) -> np.ndarray:
         return np.asarray(scene, np.float64) / self.scale - self.shift
 
+    def pose(self, world_from_local: Values) -> np.ndarray:
+        pose = np.array(world_from_local, np.float64)
+        pose[..., :3, 3] = self.points(pose[..., :3, 3])
+        return pose
+
     def camera(self, camera: Camera) -> Camera:
-        pose = np.array(camera.world_from_camera, np.float64)
-        pose[:3, 3] = self.points(pose[:3, 3])
-        return dataclasses.replace(camera, world_from_camera=pose)
+        pose = self.pose(camera.world_from_camera)
+        return dataclasses.replace(camera, world_from_camera=pose, time=camera.time - self.epoch)
+
+    def lidar(self, lidar: Lidar) -> Lidar:
+        return dataclasses.replace(
+            lidar,
+            world_from_lidar=self.pose(lidar.world_from_lidar),
+            time=lidar.time - self.epoch,
+            min_range=lidar.min_range * self.scale,
+            max_range=lidar.max_range * self.scale,
+        )
+
+    def trajectory(self, trajectory: Trajectory) -> Trajectory:
+        positions = self.points(np.asarray(trajectory.positions))
+        return dataclasses.replace(trajectory, times=trajectory.times - self.epoch, positions=positions)
+
+    def actor(self, actor: Actor) -> Actor:
+        return dataclasses.replace(actor, size=actor.size * self.scale, trajectory=self.trajectory(actor.trajectory))
+
+    def scan(self, scan: Scan) -> Scan:
+        origins, points = self.points(scan.origins), self.points(scan.points)
+        return scan._replace(origins=origins, points=points, times=scan.times - self.epoch)
+
+    def rig(self, rig: Rig) -> Rig:
+        """Its poses are relative to the vehicle, so they are only scaled."""
+        scaling = Normalization(scale=self.scale)
+        cameras = {name: scaling.camera(camera) for name, camera in rig.cameras.items()}
+        return Rig(cameras, {name: scaling.lidar(lidar) for name, lidar in rig.lidars.items()})
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -68,6 +107,10 @@ class Capture:
         source: what to pass to `load_capture` to read it again; None if it was built from arrays.
         skipped: listed frames that have no image.
         notes: choices the reader made that the user should hear of.
+        ego: of a drive, the vehicle's path: world from ego, in metres, with x forward, y left and z up.
+        rig: its sensors. A drive has both, and its frames' cameras come from `Rig.camera`.
+        sweeps: its LiDAR's turns.
+        actors: the tracked boxes of its traffic.
     """
 
     frames: Sequence[Frame]
@@ -78,22 +121,27 @@ class Capture:
     source: str | None = None
     skipped: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    ego: Trajectory | None = None
+    rig: Rig | None = None
+    sweeps: Sequence[Sweep] = ()
+    actors: Sequence[Actor] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "frames", tuple(self.frames))
+        for name in ("frames", "sweeps", "actors"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
         object.__setattr__(self, "points", np.asarray(self.points, np.float64))
         if not self.frames:
             raise InputError("a capture needs at least one frame")
         check_unique([frame.name for frame in self.frames])
         for frame in self.frames:
-            try:
+            with checking(f"frame {frame.name!r}"):
                 check_camera(frame.camera)
                 _check_pixels(frame)
-            except InputError as error:
-                raise InputError(f"frame {frame.name!r}: {error}") from None
         _check_points(self.points, self.point_colors)
         if self.depth_range is not None and not 0 < self.depth_range[0] <= self.depth_range[1] < np.inf:
             raise InputError(f"depth_range must be positive, finite and nearest first, not {self.depth_range}")
+        if self.ego or self.rig or self.sweeps or self.actors:
+            _check_drive(self)
 
     @property
     def training_frames(self) -> tuple[Frame, ...]:
@@ -102,6 +150,18 @@ class Capture:
     @property
     def held_out_frames(self) -> tuple[Frame, ...]:
         return tuple(frame for frame in self.frames if frame.held_out)
+
+    @property
+    def training_sweeps(self) -> tuple[Sweep, ...]:
+        return tuple(sweep for sweep in self.sweeps if not sweep.held_out)
+
+    @property
+    def held_out_sweeps(self) -> tuple[Sweep, ...]:
+        return tuple(sweep for sweep in self.sweeps if sweep.held_out)
+
+    def for_training(self) -> "Capture":
+        """Without its held-out photos and sweeps."""
+        return dataclasses.replace(self, frames=self.training_frames, sweeps=self.training_sweeps)
 
     @functools.cached_property
     def normalization(self) -> Normalization:
@@ -118,44 +178,7 @@ class Capture:
         elif self.depth_range:
             unit = max(unit, np.sqrt(np.prod(self.depth_range)) / 2)
         x, y, z = (-centre).tolist()
-        return Normalization((x, y, z), 1 / float(unit or 1))
-
-
-def check_unique(names: Sequence[str]) -> None:
-    for name, count in collections.Counter(names).items():
-        if count > 1:
-            raise InputError(f"frame {name!r} is listed {count} times; each frame needs a name of its own")
-
-
-def check_camera(camera: Camera) -> None:
-    """Raises `InputError` if no photo could have been taken with this camera. The caller says whose it is."""
-    pose = _finite("pose", camera.world_from_camera, (4, 4))
-    intrinsics = _finite("intrinsics", camera.intrinsics, (4,))
-    _finite("distortion", camera.distortion, (DISTORTION_SIZE,))
-    rotation = pose[:3, :3]
-    determinant = np.linalg.det(rotation)
-    if abs(determinant) < 1e-9:
-        raise InputError("the pose is singular")
-    if determinant < 0:
-        raise InputError("the pose is mirrored; check the signs of its axes")
-    if np.abs(rotation.T @ rotation - np.eye(3)).max() > _RIGID_TOLERANCE:
-        raise InputError("the pose is not rigid: it scales or shears")
-    if np.abs(pose[3] - (0, 0, 0, 1)).max() > _RIGID_TOLERANCE:
-        raise InputError("the pose's last row is not 0, 0, 0, 1; is it transposed?")
-    if intrinsics[:2].min() <= 0:
-        raise InputError(f"focal lengths must be positive, not {intrinsics[0]:g} and {intrinsics[1]:g}")
-    if not all(isinstance(side, int | np.integer) and side > 0 for side in (camera.width, camera.height)):
-        raise InputError(f"the size must be positive integers, not {camera.width}x{camera.height}")
-    if camera.lens not in typing.get_args(Lens):
-        raise InputError(f"unknown lens {camera.lens!r}; use one of {', '.join(typing.get_args(Lens))}")
-
-
-def _finite(name: str, values: Values, shape: tuple[int, ...]) -> np.ndarray:
-    if getattr(values, "shape", None) != shape:
-        raise InputError(f"the {name} must be an array of shape {shape}, not {_describe(values)}")
-    if not np.isfinite(values).all():
-        raise InputError(f"NaN or infinity in the {name}")
-    return np.asarray(values, np.float64)
+        return Normalization((x, y, z), 1 / float(unit or 1), float(self.ego.times[0]) if self.ego else 0.0)
 
 
 def _check_pixels(frame: Frame) -> None:
@@ -164,19 +187,42 @@ def _check_pixels(frame: Frame) -> None:
     if not (isinstance(image, str | os.PathLike) or (image_fits and image.dtype == np.uint8)):
         raise InputError(
             f"the image must be a path or a NumPy uint8 array of shape {(*size, 3)} or {(*size, 4)}, "
-            f"not {_describe(image)}"
+            f"not {describe(image)}"
         )
     mask_fits = isinstance(mask, np.ndarray) and mask.shape == size
     if not (isinstance(mask, str | os.PathLike | None) or mask_fits):
-        raise InputError(f"the mask must be a path or a NumPy array of shape {size}, not {_describe(mask)}")
+        raise InputError(f"the mask must be a path or a NumPy array of shape {size}, not {describe(mask)}")
 
 
 def _check_points(points: np.ndarray, colors: np.ndarray | None) -> None:
-    _finite("points", points, (*points.shape[:1], 3))
+    finite("points", points, (*points.shape[:1], 3))
     if colors is not None and (np.shape(colors) != points.shape or np.asarray(colors).dtype != np.uint8):
-        raise InputError(f"point_colors must be uint8 of shape {points.shape}, not {_describe(colors)}")
+        raise InputError(f"point_colors must be uint8 of shape {points.shape}, not {describe(colors)}")
 
 
-def _describe(value: object) -> str:
-    kind = type(value).__name__
-    return f"{value.dtype} {kind} of shape {value.shape}" if isinstance(value, Values) else f"a {kind}"
+def _check_drive(capture: Capture) -> None:
+    ego, rig = capture.ego, capture.rig
+    if ego is None or rig is None:
+        raise InputError("a drive needs both `ego`, the vehicle's trajectory, and `rig`, its sensors' calibration")
+    with checking("the ego trajectory"):
+        check_trajectory(ego)
+    check_unique([sweep.name for sweep in capture.sweeps], "sweep")
+    check_unique([actor.id for actor in capture.actors], "actor")
+    for frame in capture.frames:
+        with checking(f"frame {frame.name!r}"):
+            _check_on_board(frame.camera, len(rig.cameras), ego)
+    for sweep in capture.sweeps:
+        with checking(f"sweep {sweep.name!r}"):
+            check_lidar(sweep.lidar)
+            _check_on_board(sweep.lidar, len(rig.lidars), ego)
+
+
+def _check_on_board(device: Camera | Lidar, count: int, ego: Trajectory) -> None:
+    kind, start, end = type(device).__name__.lower(), ego.times[0], ego.times[-1]
+    if not 0 <= device.sensor < count:
+        raise InputError(f"its sensor, {device.sensor}, is none of the rig's {count}. Make its {kind} with Rig.{kind}")
+    if not start - _LONGEST_EXTRAPOLATION <= device.time <= end + _LONGEST_EXTRAPOLATION:
+        raise InputError(
+            f"its time, {device.time:.3f}, is outside the ego trajectory's {start:.3f} to {end:.3f}. "
+            "Give all times in seconds, on one clock"
+        )

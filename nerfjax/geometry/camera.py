@@ -6,21 +6,25 @@ from typing import Literal
 import jax
 import numpy as np
 
+from nerfjax.geometry.arrays import Values
+
 Lens = Literal["pinhole", "opencv", "fisheye"]
-Values = jax.Array | np.ndarray
 DISTORTION_SIZE = 8
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Camera:
-    """A pytree: pose, intrinsics, distortion and time are leaves; size and lens model are static.
+    """A pytree: size and lens model are static, and all else is a leaf.
 
     Attributes:
         world_from_camera: [4, 4] rigid transform.
         intrinsics: fx, fy, cx, cy in pixels.
         distortion: eight numbers. "opencv": k1, k2, p1, p2, k3, k4, k5, k6. "fisheye": k1 to k4, then zeros.
-        time: seconds.
+        time: seconds, halfway through the exposure of the image's centre. The pose is that moment's.
+        readout: a rolling shutter's seconds from the left edge to the right, and from the top to the bottom.
+        exposure_time: seconds for which each pixel gathers light.
+        sensor: its place among the cameras of a drive's rig; -1 if it is none of them.
     """
 
     world_from_camera: Values
@@ -30,6 +34,9 @@ class Camera:
     lens: Lens = dataclasses.field(default="pinhole", metadata={"static": True})
     distortion: Values = dataclasses.field(default_factory=lambda: np.zeros(DISTORTION_SIZE))
     time: Values | float = 0.0
+    readout: Values = dataclasses.field(default_factory=lambda: np.zeros(2))
+    exposure_time: Values | float = 0.0
+    sensor: Values | int = -1
 
     @property
     def position(self) -> Values:

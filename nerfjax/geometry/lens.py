@@ -4,13 +4,12 @@ Everything is safe under `jit` and `grad`. Given only NumPy inputs, all but `und
 so that threads which prepare photos of many sizes compile nothing.
 """
 
-from types import ModuleType
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nerfjax.geometry.camera import Camera, Values
+from nerfjax.geometry.arrays import Values, namespace
+from nerfjax.geometry.camera import Camera
 
 _NEWTON_STEPS = 12
 _TOLERANCE = 1e-5  # a hundredth of a pixel at a focal length of 1000
@@ -20,7 +19,7 @@ _PROBE_RADII = np.tan(np.linspace(0, np.pi / 2, 1024, endpoint=False))  # evenly
 
 def pixel_centres(camera: Camera) -> Values:
     """[height, width, 2] normalised coordinates of the pixel centres, still distorted."""
-    xp = _namespace(camera.intrinsics)
+    xp = namespace(camera.intrinsics)
     fx, fy, cx, cy = camera.intrinsics
     x = (xp.arange(camera.width) + 0.5 - cx) / fx
     y = (xp.arange(camera.height) + 0.5 - cy) / fy
@@ -31,7 +30,7 @@ def distort(camera: Camera, xy: Values) -> Values:
     """Where the lens puts ideal coordinates [..., 2]."""
     if camera.lens == "pinhole":
         return xy
-    xp = _namespace(camera.distortion, xy)
+    xp = namespace(camera.distortion, xy)
     x, y = xy[..., 0], xy[..., 1]
     r2 = x * x + y * y
     gain = _radial_gain(camera, r2)
@@ -52,7 +51,7 @@ def before_fold(camera: Camera, xy: Values) -> Values:
 
     Far enough from the axis a fitted polynomial turns back, and maps new rays onto pixels already taken.
     """
-    xp = _namespace(camera.distortion, xy)
+    xp = namespace(camera.distortion, xy)
     turns_back = xp.diff(_PROBE_RADII * _radial_gain(camera, _PROBE_RADII**2)) <= 0
     fold_radius = xp.where(turns_back, _PROBE_RADII[:-1], xp.inf).min()
     return xy[..., 0] ** 2 + xy[..., 1] ** 2 < fold_radius**2
@@ -78,7 +77,7 @@ def undistort(camera: Camera, xy: Values) -> tuple[jax.Array, jax.Array]:
 def _radial_gain(camera: Camera, r2: Values) -> Values:
     """The distorted radius over the ideal one, from the ideal one's square."""
     if camera.lens == "fisheye":
-        xp = _namespace(camera.distortion, r2)
+        xp = namespace(camera.distortion, r2)
         k1, k2, k3, k4 = camera.distortion[:4]
         radius = xp.sqrt(r2 + _TINY)
         angle = xp.arctan(radius)
@@ -94,7 +93,3 @@ def _newton_step(camera: Camera, guess: jax.Array, target: jax.Array) -> jax.Arr
     miss_x, miss_y = jnp.unstack(target - reached, axis=-1)
     step = jnp.stack([d * miss_x - b * miss_y, a * miss_y - c * miss_x], axis=-1)
     return guess + step / (a * d - b * c)[..., None]
-
-
-def _namespace(*arrays: Values) -> ModuleType:
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np

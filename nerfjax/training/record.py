@@ -62,7 +62,7 @@ class Record:
                 record["data"],
                 _from_dict(TrainConfig, record["config"]),
                 _from_dict(methods.named(record["method"]).config_type, record["method_config"]),
-                Normalization(tuple(record["normalization"]["shift"]), record["normalization"]["scale"]),
+                Normalization(**record["normalization"] | {"shift": tuple(record["normalization"]["shift"])}),
                 {name: _camera(fields) for name, fields in cameras.items()},
             )
         except (KeyError, TypeError) as error:

@@ -1,6 +1,5 @@
 """`train`: from a capture to a run folder."""
 
-import dataclasses
 import os
 import time
 from collections.abc import Callable
@@ -58,7 +57,7 @@ def train(
             check_images(capture.held_out_frames, config.downscale)
             samples = sample_views(capture, config.downscale)
             record = plan.complete(capture, samples, config, method_config or methods.DEFAULT.config_type())
-            training_only = dataclasses.replace(capture, frames=capture.training_frames)
+            training_only = capture.for_training()
             with start_training(training_only, samples, record, folder, history, began, show_progress) as trainer:
                 if on_start:
                     on_start(trainer)

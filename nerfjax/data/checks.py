@@ -1,0 +1,95 @@
+"""Checks on the parts of a capture. Each raises `InputError` with the cause; the caller says whose part it is."""
+
+import collections
+import contextlib
+import typing
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+
+from nerfjax.errors import InputError
+from nerfjax.geometry.arrays import Values
+from nerfjax.geometry.camera import DISTORTION_SIZE, Camera, Lens
+from nerfjax.geometry.lidar import Lidar
+from nerfjax.geometry.trajectory import Trajectory
+
+_RIGID_TOLERANCE = 1e-2  # lets through poses that were rounded to three decimals
+
+
+@contextlib.contextmanager
+def checking(part: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{part}: {error}") from None
+
+
+def check_unique(names: Sequence[Hashable], kind: str = "frame") -> None:
+    for name, count in collections.Counter(names).items():
+        if count > 1:
+            raise InputError(f"{kind} {name!r} is listed {count} times; each {kind} needs a name of its own")
+
+
+def check_pose(world_from_local: Values) -> None:
+    pose = finite("pose", world_from_local, (4, 4))
+    rotation = pose[:3, :3]
+    determinant = np.linalg.det(rotation)
+    if abs(determinant) < 1e-9:
+        raise InputError("the pose is singular")
+    if determinant < 0:
+        raise InputError("the pose is mirrored; check the signs of its axes")
+    if np.abs(rotation.T @ rotation - np.eye(3)).max() > _RIGID_TOLERANCE:
+        raise InputError("the pose is not rigid: it scales or shears")
+    if np.abs(pose[3] - (0, 0, 0, 1)).max() > _RIGID_TOLERANCE:
+        raise InputError("the pose's last row is not 0, 0, 0, 1; is it transposed?")
+
+
+def check_camera(camera: Camera) -> None:
+    """Refuses a camera that no photo could have been taken with."""
+    check_pose(camera.world_from_camera)
+    intrinsics = finite("intrinsics", camera.intrinsics, (4,))
+    finite("distortion", camera.distortion, (DISTORTION_SIZE,))
+    finite("readout", camera.readout, (2,))
+    if intrinsics[:2].min() <= 0:
+        raise InputError(f"focal lengths must be positive, not {intrinsics[0]:g} and {intrinsics[1]:g}")
+    if not all(isinstance(side, int | np.integer) and side > 0 for side in (camera.width, camera.height)):
+        raise InputError(f"the size must be positive integers, not {camera.width}x{camera.height}")
+    if camera.lens not in typing.get_args(Lens):
+        raise InputError(f"unknown lens {camera.lens!r}; use one of {', '.join(typing.get_args(Lens))}")
+    if not (np.isfinite(camera.time) and 0 <= camera.exposure_time < np.inf):
+        raise InputError(f"time {camera.time} and exposure_time {camera.exposure_time} must be finite seconds")
+
+
+def check_lidar(lidar: Lidar) -> None:
+    check_pose(lidar.world_from_lidar)
+    elevations = finite("elevations", lidar.elevations, (np.size(lidar.elevations),))
+    if not elevations.size or np.abs(elevations).max() > np.pi / 2:
+        raise InputError("the elevations must be in radians, one for each beam")
+    if not (lidar.columns > 0 and 0 <= lidar.period < np.inf and np.isfinite(lidar.time)):
+        raise InputError(f"columns={lidar.columns}, period={lidar.period} and time={lidar.time} describe no sweep")
+    if not 0 <= lidar.min_range < lidar.max_range:
+        raise InputError(f"min_range {lidar.min_range} must lie between 0 and max_range {lidar.max_range}")
+
+
+def check_trajectory(trajectory: Trajectory) -> None:
+    count = np.size(trajectory.times)
+    times = finite("times", trajectory.times, (count,))
+    finite("positions", trajectory.positions, (count, 3))
+    quats = finite("rotations", trajectory.quats_wxyz, (count, 4))
+    if not count or (np.diff(times) <= 0).any():
+        raise InputError("it needs at least one pose, and times that increase")
+    if np.abs(np.linalg.norm(quats, axis=1) - 1).max() > _RIGID_TOLERANCE:
+        raise InputError("its quaternions must have unit length")
+
+
+def finite(name: str, values: Values, shape: tuple[int, ...]) -> np.ndarray:
+    if getattr(values, "shape", None) != shape:
+        raise InputError(f"the {name} must be an array of shape {shape}, not {describe(values)}")
+    if not np.isfinite(values).all():
+        raise InputError(f"NaN or infinity in the {name}")
+    return np.asarray(values, np.float64)
+
+
+def describe(value: object) -> str:
+    kind = type(value).__name__
+    return f"{value.dtype} {kind} of shape {value.shape}" if isinstance(value, Values) else f"a {kind}"

@@ -1,0 +1,185 @@
+"""What a driving log adds to a `Capture`: a rig of sensors, LiDAR sweeps and tracked actors. Metres and seconds."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from nerfjax.data.checks import check_camera, check_lidar, check_trajectory, checking, finite
+from nerfjax.errors import InputError
+from nerfjax.geometry import poses
+from nerfjax.geometry.arrays import Values
+from nerfjax.geometry.camera import Camera
+from nerfjax.geometry.lidar import Lidar
+from nerfjax.geometry.trajectory import Trajectory
+
+_PRESENCE_MARGIN = 0.06  # seconds; a box stands for its whole frame, and a sweep reaches half a frame each way
+
+
+def is_held_out(number: int) -> bool:
+    """A drive's default split, by frame number, for photos and sweeps alike."""
+    return number % 4 == 2
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rig:
+    """A vehicle's sensors by name, each posed in the ego frame: x forward, y left, z up."""
+
+    cameras: Mapping[str, Camera]
+    lidars: Mapping[str, Lidar] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, camera in self.cameras.items():
+            with checking(f"camera {name!r}"):
+                check_camera(camera)
+        for name, lidar in self.lidars.items():
+            with checking(f"LiDAR {name!r}"):
+                check_lidar(lidar)
+
+    def camera(self, name: str, ego: Trajectory, time: float) -> Camera:
+        """That camera in the world, at `time`."""
+        sensor, camera = _place(name, self.cameras), self.cameras[name]
+        pose = poses.compose(ego.at(time), camera.world_from_camera)
+        return dataclasses.replace(camera, world_from_camera=pose, time=float(time), sensor=sensor)
+
+    def lidar(self, name: str, ego: Trajectory, time: float) -> Lidar:
+        """That LiDAR in the world, for the turn in which it faces forward at `time`."""
+        sensor, lidar = _place(name, self.lidars), self.lidars[name]
+        pose = poses.compose(ego.at(time), lidar.world_from_lidar)
+        return dataclasses.replace(lidar, world_from_lidar=pose, time=float(time), sensor=sensor)
+
+
+class Returns(NamedTuple):
+    """A sweep's points as its LiDAR gave them.
+
+    Attributes:
+        points: [n, 3] in the LiDAR's axes.
+        intensities: [n] from 0 to 1.
+        delays: [n] seconds after the sweep's time; by default, what each point's azimuth implies.
+        beams: [n] places in `Lidar.elevations`; by default, the nearest.
+    """
+
+    points: np.ndarray
+    intensities: np.ndarray
+    delays: np.ndarray | None = None
+    beams: np.ndarray | None = None
+
+
+class Scan(NamedTuple):
+    """A sweep de-skewed: for each return, its ray in the world, its time, and its cell in the LiDAR's grid."""
+
+    origins: np.ndarray
+    points: np.ndarray
+    times: np.ndarray
+    intensities: np.ndarray
+    beams: np.ndarray
+    columns: np.ndarray
+
+    @property
+    def ranges(self) -> np.ndarray:
+        return np.linalg.norm(self.points - self.origins, axis=-1)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sweep:
+    """One turn of a LiDAR.
+
+    Attributes:
+        lidar: posed in the world, from `Rig.lidar`.
+        returns: or a function that reads them, which is called each time they are needed.
+        deskewed: whether all points are in the LiDAR's frame at the sweep's time, not each at its own.
+    """
+
+    name: str
+    lidar: Lidar
+    returns: Returns | Callable[[], Returns]
+    held_out: bool = False
+    number: int | None = None
+    deskewed: bool = False
+
+    def __post_init__(self) -> None:
+        if not callable(self.returns):
+            self.read()
+
+    def read(self) -> Returns:
+        """The returns, checked, without those that are not finite or have no range."""
+        returns = self.returns() if callable(self.returns) else self.returns
+        arrays = {name: np.asarray(x) for name, x in returns._asdict().items() if x is not None}
+        points = arrays["points"]
+        for name, array in arrays.items():
+            if array.shape != (shape := (*points.shape[:1], 3) if name == "points" else points.shape[:1]):
+                raise InputError(f"sweep {self.name!r}: its {name} must have shape {shape}, not {array.shape}")
+        real = np.isfinite(np.column_stack([*arrays.values()])).all(axis=1) & points.any(axis=1)
+        return Returns(**{name: array[real] for name, array in arrays.items()})
+
+    def scan(self, ego: Trajectory) -> Scan:
+        """Places each return with the pose that `ego` gives for its own time."""
+        lidar, (points, intensities, delays, beams) = self.lidar, self.read()
+        if delays is None:
+            delays = np.asarray(lidar.delays(np.arctan2(points[:, 1], points[:, 0])))
+        times = lidar.time + delays.astype(np.float64)
+        ego_from_lidar = poses.compose(poses.invert(ego.at(lidar.time)), lidar.world_from_lidar)
+        moving = ego.at(times)
+        origins = poses.transform(moving, ego_from_lidar[:3, 3])
+        if self.deskewed:
+            world = poses.transform(lidar.world_from_lidar, points)
+        else:
+            world = poses.transform(moving, poses.transform(ego_from_lidar, points))
+        nearest, columns = lidar.cells(points)
+        beams = np.asarray(nearest if beams is None else beams)
+        return Scan(np.asarray(origins), np.asarray(world), times, intensities, beams, np.asarray(columns))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Actor:
+    """A tracked box. It exists from its trajectory's first time to its last.
+
+    Attributes:
+        id: 0 or more. In an instance mask its pixels hold `id + 1`, and the background's hold 0.
+        label: its class, such as "Car".
+        size: [3] length, width and height.
+        trajectory: world from box, whose origin is its centre, with x forward, y left and z up.
+        deforming: whether its shape changes, as a pedestrian's does.
+    """
+
+    id: int
+    label: str
+    size: np.ndarray
+    trajectory: Trajectory
+    deforming: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", np.asarray(self.size, np.float64))
+        with checking(f"actor {self.id!r}"):
+            if not isinstance(self.id, int | np.integer) or self.id < 0:
+                raise InputError("its id must be an integer, 0 or more")
+            if finite("size", self.size, (3,)).min() <= 0:
+                raise InputError(f"its size must be positive, not {self.size.tolist()}")
+            check_trajectory(self.trajectory)
+
+    @property
+    def lifetime(self) -> tuple[float, float]:
+        times = self.trajectory.times
+        return float(times[0]) - _PRESENCE_MARGIN, float(times[-1]) + _PRESENCE_MARGIN
+
+    def is_present(self, time: Values | float) -> Values:
+        start, end = self.lifetime
+        return np.logical_and(start <= time, time <= end)
+
+    def corners(self, time: float) -> np.ndarray:
+        """[8, 3] in the world. Bits 2, 1 and 0 of a corner's index say front, left and top."""
+        local = np.array([*itertools.product((-0.5, 0.5), repeat=3)]) * self.size
+        return np.asarray(poses.transform(self.trajectory.at(time), local))
+
+    def contains(self, points: np.ndarray, times: np.ndarray | float, margin: float = 0.0) -> np.ndarray:
+        """Whether each of `points` [n, 3] is in the box, grown by `margin` on every side, at its own time."""
+        local = poses.transform(poses.invert(self.trajectory.at(times)), points)
+        return (np.abs(local) <= self.size / 2 + margin).all(axis=-1) & np.asarray(self.is_present(times))
+
+
+def _place(name: str, sensors: Mapping[str, object]) -> int:
+    if name not in sensors:
+        raise InputError(f"the rig has no sensor {name!r} of that kind; it has {', '.join(sensors) or 'none'}")
+    return list(sensors).index(name)

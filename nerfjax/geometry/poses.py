@@ -1,0 +1,36 @@
+"""Rigid transforms as [..., 4, 4] matrices, in NumPy or JAX. Leading axes broadcast.
+
+Products are written out, because a GPU runs a float32 matrix product as TF32, which bends geometry.
+"""
+
+import functools
+
+from nerfjax.geometry.arrays import Values, namespace
+
+
+def from_parts(rotation: Values, translation: Values) -> Values:
+    """From [..., 3, 3] and [..., 3], with the same leading axes."""
+    xp = namespace(rotation, translation)
+    top = xp.concatenate([rotation, translation[..., None]], axis=-1)
+    bottom = xp.broadcast_to(xp.asarray([0, 0, 0, 1], top.dtype), (*top.shape[:-2], 1, 4))
+    return xp.concatenate([top, bottom], axis=-2)
+
+
+def compose(*chain: Values) -> Values:
+    """`compose(a_from_b, b_from_c)` is `a_from_c`."""
+    return functools.reduce(lambda a, b: (a[..., :, :, None] * b[..., None, :, :]).sum(axis=-2), chain)
+
+
+def invert(pose: Values) -> Values:
+    rotation = pose[..., :3, :3].swapaxes(-1, -2)
+    return from_parts(rotation, -rotate(rotation, pose[..., :3, 3]))
+
+
+def rotate(pose: Values, vectors: Values) -> Values:
+    """Turns directions [..., 3] by a pose or a rotation matrix."""
+    x, y, z = (pose[..., :3, k] * vectors[..., k, None] for k in range(3))
+    return x + y + z
+
+
+def transform(pose: Values, points: Values) -> Values:
+    return rotate(pose, points) + pose[..., :3, 3]

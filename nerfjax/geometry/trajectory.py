@@ -1,0 +1,67 @@
+"""Poses in time."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from nerfjax.geometry import poses, rotations
+from nerfjax.geometry.arrays import Values, namespace
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Trajectory:
+    """A pytree of timed poses. Between two it moves and turns at a steady rate, and past the ends it carries on so.
+
+    It computes in float64 if it and the times asked for are NumPy's, and is safe under `jit` and `grad`.
+
+    Attributes:
+        times: [n] seconds, increasing.
+        positions: [n, 3].
+        quats_wxyz: [n, 4], world from body.
+    """
+
+    times: Values
+    positions: Values
+    quats_wxyz: Values
+
+    @classmethod
+    def from_poses(cls, times: Values, world_from_body: Values) -> "Trajectory":
+        """From [n] seconds and [n, 4, 4] rigid transforms."""
+        xp = namespace(times, world_from_body)
+        matrices = xp.asarray(world_from_body, float)
+        return cls(xp.asarray(times, float), matrices[..., :3, 3], rotations.from_matrix(matrices[..., :3, :3]))
+
+    @property
+    def poses(self) -> Values:
+        return poses.from_parts(rotations.to_matrix(self.quats_wxyz), self.positions)
+
+    def at(self, time: Values | float) -> Values:
+        """World from body, [..., 4, 4], at times of any shape."""
+        return self.resampled(time).poses
+
+    def resampled(self, times: Values | float) -> "Trajectory":
+        elapsed, position, quat, velocity, spin = self._leg(times)
+        turned = rotations.multiply(rotations.from_vector(elapsed * spin), quat)
+        return Trajectory(namespace(elapsed).asarray(times), position + elapsed * velocity, turned)
+
+    def velocity(self, time: Values | float) -> tuple[Values, Values]:
+        """Linear and angular (an axis times radians a second), each [..., 3] in the world's axes."""
+        return self._leg(time)[3:]
+
+    def mounted(self, body_from_sensor: Values) -> "Trajectory":
+        """The path of something fixed to the body."""
+        return self.from_poses(self.times, poses.compose(self.poses, body_from_sensor))
+
+    def _leg(self, time: Values | float) -> tuple[Values, Values, Values, Values, Values]:
+        """The time since the leg that holds `time` began, the position and rotation then, and their rates."""
+        xp = namespace(self.times, self.positions, self.quats_wxyz, time)
+        times, positions, quats = map(xp.asarray, (self.times, self.positions, self.quats_wxyz))
+        last = len(times) - 1
+        ends = np.minimum(np.arange(last + 1) + 1, last)
+        durations = xp.maximum(times[ends] - times, 1e-9)[:, None]  # a lone pose stands still
+        velocities = (positions[ends] - positions) / durations
+        spins = rotations.to_vector(rotations.multiply(quats[ends], rotations.inverse(quats))) / durations
+        leg = xp.clip(xp.searchsorted(times, xp.asarray(time), side="right") - 1, 0, max(last - 1, 0))
+        return xp.asarray(time - times[leg])[..., None], positions[leg], quats[leg], velocities[leg], spins[leg]
