@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from nerfjax.data.capture import Frame
 from nerfjax.errors import InputError
@@ -21,6 +21,16 @@ from nerfjax.geometry.lens import before_fold, distort, pixel_centres
 THREADS = min(16, os.cpu_count() or 1)
 _LOOK_AHEAD = 2 * THREADS
 _CACHED_LENSES = 8  # each takes 37 bytes a pixel
+_ORIENTATION = ExifTags.Base.Orientation
+_UNDO_ORIENTATION = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_90,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_270,
+}
 
 
 class View(NamedTuple):
@@ -43,7 +53,7 @@ def load_view(frame: Frame, downscale: int = 1, keep_lens: bool = False) -> View
         raise InputError(f"downscale must be 1 or more, not {downscale}")
     camera = frame.camera.downscaled(downscale)
     size = camera.width, camera.height
-    rgba = np.array(_photo(frame).resize(size, Image.Resampling.BOX))
+    rgba = _photo(frame, size)
     masked = _masked_pixels(frame, size)
     if camera.lens != "pinhole" and not keep_lens:
         weights, has_source = _remap(camera)
@@ -65,14 +75,6 @@ def load_views(frames: Iterable[Frame], downscale: int = 1, keep_lens: bool = Fa
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def has_alpha(frame: Frame) -> bool:
-    """Whether the photo can be transparent. Only its header is read."""
-    if isinstance(frame.image, np.ndarray):
-        return frame.image.shape[-1] == 4
-    with _opened(frame.image) as image:
-        return image.has_transparency_data
 
 
 def image_size(path: Path) -> tuple[int, int]:
@@ -104,8 +106,12 @@ def _opened(source: Path | np.ndarray) -> Iterator[Image.Image]:
         yield Image.fromarray(source)
         return
     try:
-        with Image.open(source) as image:
-            yield image
+        with Path(source).open("rb") as file, Image.open(file) as image:
+            if image.format == "EPS":  # Pillow would run it, through Ghostscript.
+                raise UnidentifiedImageError
+            # Pillow turns a TIFF upright as it reads it, and no other format.
+            undo = _UNDO_ORIENTATION.get(image.getexif().get(_ORIENTATION, 1)) if image.format == "TIFF" else None
+            yield image if undo is None else image.transpose(undo)
     except UnidentifiedImageError as error:
         raise InputError(f"{source}: not a readable image. Save it as PNG or JPEG, or remove it") from error
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
@@ -113,21 +119,28 @@ def _opened(source: Path | np.ndarray) -> Iterator[Image.Image]:
 
 
 def _premultiplied(image: Image.Image) -> Image.Image:
+    """In mode RGBa, or RGB if it is opaque."""
     if image.mode.startswith(("I", "F")):  # Pillow would clip deep greys instead of scaling them
         white = 1 if image.mode == "F" else 65535
         image = Image.fromarray(np.rint(np.asarray(image) * (255 / white)).clip(0, 255).astype(np.uint8))
-    return image.convert("RGBA").convert("RGBa")
+    if image.has_transparency_data:
+        return image.convert("RGBA").convert("RGBa")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _photo(frame: Frame) -> Image.Image:
+def _photo(frame: Frame, size: tuple[int, int]) -> np.ndarray:
+    """Premultiplied RGBA. Streaming does this at every step, so it makes no copy that it can avoid."""
     with _opened(frame.image) as image:
-        photo = _premultiplied(image)
-    if photo.size != (frame.camera.width, frame.camera.height):
+        stored_size, photo = image.size, _premultiplied(image)
+        if photo.size != size:
+            photo = photo.resize(size, Image.Resampling.BOX)
+        rgba = np.asarray(photo.convert("RGBA") if photo.mode == "RGB" else photo)
+    if stored_size != (frame.camera.width, frame.camera.height):
         raise InputError(
-            f"{frame.image if isinstance(frame.image, os.PathLike) else frame.name}: the image is "
-            f"{photo.width}x{photo.height}, but its camera is {frame.camera.width}x{frame.camera.height}"
+            f"{frame.name if isinstance(frame.image, np.ndarray) else frame.image}: the image is "
+            f"{stored_size[0]}x{stored_size[1]}, but its camera is {frame.camera.width}x{frame.camera.height}"
         )
-    return photo
+    return rgba
 
 
 def _masked_pixels(frame: Frame, size: tuple[int, int]) -> np.ndarray:

@@ -6,7 +6,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from nerfjax.data.capture import Frame
-from nerfjax.data.images import has_alpha, load_view, load_views, save_image
+from nerfjax.data.images import image_size, load_view, load_views, save_image
 from nerfjax.errors import InputError
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.lens import distort, pixel_centres
@@ -45,7 +45,6 @@ def test_every_pixel_format_gives_premultiplied_rgba(tmp_path, image, rgba):
     view = load_view(frame)
     np.testing.assert_array_equal(view.rgba, np.full((30, 40, 4), rgba, np.uint8), strict=True)
     assert view.mask is None
-    assert has_alpha(frame) == (rgba[3] < 255)
 
 
 def test_transparent_colours_do_not_bleed_when_downscaling():
@@ -55,11 +54,23 @@ def test_transparent_colours_do_not_bleed_when_downscaling():
     np.testing.assert_allclose(view.camera.intrinsics, [15, 16, 9.5, 8])
 
 
-def test_exif_rotation_is_ignored(tmp_path):
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("a.jpg", {"quality": 100, "subsampling": 0}), ("a.png", {}), ("a.tif", {}), ("a.webp", {"lossless": True})],
+)
+def test_exif_rotation_is_ignored(tmp_path, name, options, orientation):
     exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    Image.fromarray(RAMP).save(tmp_path / "a.jpg", exif=exif, quality=100, subsampling=0)
-    np.testing.assert_allclose(load_view(Frame("a", CAMERA, tmp_path / "a.jpg")).rgba[..., :3], RAMP, atol=4)
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(RAMP).save(tmp_path / name, exif=exif, **options)
+    assert image_size(tmp_path / name) == (40, 30)
+    np.testing.assert_allclose(load_view(Frame("a", CAMERA, tmp_path / name)).rgba[..., :3], RAMP, atol=4)
+
+
+def test_postscript_under_a_photos_name_is_never_run(tmp_path):
+    Image.fromarray(RAMP).save(tmp_path / "a.jpg", "EPS")
+    with pytest.raises(InputError, match=r"a\.jpg: not a readable image"):
+        load_view(Frame("a", CAMERA, tmp_path / "a.jpg"))
 
 
 @pytest.mark.parametrize("downscale", [1, 2])
