@@ -2,22 +2,25 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, UInt8
 
 from nerfjax.data.capture import Capture, Frame
 from nerfjax.data.images import View, load_views
-from nerfjax.geometry.camera import Camera, Lens
+from nerfjax.geometry.camera import Camera, Lens, Values
 from nerfjax.tracing import Stage, stage
 
 BYTES_PER_PIXEL = 5
 MAX_WINDOW = 32
 WINDOWS_AHEAD = 2
+WINDOWS_HELD = WINDOWS_AHEAD + 3
+"""Beside those ahead: the one in use, the one before it, and the loose views that the next is stacked from."""
 
 
 class Views(NamedTuple):
@@ -28,45 +31,62 @@ class Views(NamedTuple):
         images: RGBA with premultiplied alpha.
         masks: which pixels count; None if all do.
         order: step `s` is due view `order[s % len(order)]`.
+        indices: each view's place among the capture's training frames.
+        extras: the method's own training arrays, such as LiDAR sweeps; the same in every window.
     """
 
     cameras: Camera
     images: UInt8[Array, "views height width 4"]
     masks: Bool[Array, "views height width"] | None
     order: Int[Array, " steps"]
+    indices: Int[Array, " views"]
+    extras: Any = None
+
+
+class _Pixels(NamedTuple):
+    rgba: Values
+    mask: Values | None
 
 
 class Feed:
-    """Deals the training frames in shuffled epochs. The order depends on the seed alone, not on `memory`."""
+    """Deals the training frames in shuffled epochs. The order depends on the seed alone, not on `memory`.
+
+    If the frames exceed `memory` bytes, those that fit stay on the device and the rest are decoded each epoch.
+    The host never holds more than a window of them.
+    """
 
     def __init__(
-        self, capture: Capture, *, steps: int, downscale: int, seed: int, memory: float, keep_lenses: bool = False
+        self,
+        capture: Capture,
+        *,
+        steps: int,
+        downscale: int,
+        seed: int,
+        memory: float,
+        keep_lenses: bool = False,
+        extras: Any = None,
     ) -> None:
-        self._frames, self._normalization, self._downscale = (
-            capture.training_frames,
-            capture.normalization,
-            downscale,
-        )
-        cameras = [frame.camera.downscaled(downscale) for frame in self._frames]
-        self._width, self._height = max(c.width for c in cameras), max(c.height for c in cameras)
-        # One step serves one lens model. A pinhole is an OpenCV lens without distortion, but no fisheye.
-        lenses = {camera.lens for camera in cameras}
-        self._lens: Lens = "pinhole"
-        if keep_lenses and lenses != {"pinhole"} and ("fisheye" not in lenses or len(lenses) == 1):
-            self._lens = "fisheye" if "fisheye" in lenses else "opencv"
+        self._frames, self._downscale, self._extras = capture.training_frames, downscale, jax.device_put(extras)
+        cameras = [capture.normalization.camera(frame.camera.downscaled(downscale)) for frame in self._frames]
+        width, height = max(c.width for c in cameras), max(c.height for c in cameras)
+        lens = _shared_lens(cameras) if keep_lenses else "pinhole"
         self._masked = any(frame.mask is not None for frame in self._frames) or any(
-            c.lens != self._lens or (c.width, c.height) != (self._width, self._height) for c in cameras
+            (c.lens, c.width, c.height) != (lens, width, height) for c in cameras
         )
-        rng = np.random.default_rng(seed)
-        self._order = np.concatenate([rng.permutation(len(cameras)) for _ in range(steps // len(cameras) + 1)])
+        cameras = [c.without_lens() if lens == "pinhole" else c for c in cameras]
+        cameras = [dataclasses.replace(c, width=width, height=height, lens=lens) for c in cameras]
+        self._cameras = jax.tree.map(lambda *leaves: np.array(leaves, np.float32), *cameras)
+        rng, count = np.random.default_rng(seed), len(cameras)
+        self._order = np.concatenate([rng.permutation(count) for _ in range(steps // count + 1)])
 
-        views_that_fit = int(memory // (self._width * self._height * BYTES_PER_PIXEL))
-        self._window = int(np.clip(views_that_fit // (WINDOWS_AHEAD + 2), 1, MAX_WINDOW))
+        views_that_fit = int(memory // (width * height * BYTES_PER_PIXEL))
+        self._window = int(np.clip(views_that_fit // WINDOWS_HELD, 1, MAX_WINDOW))
         self._windows: dict[int, Future[Views]] = {}
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="feed")
-        self._resident = self._upload(self._frames, self._order) if len(cameras) <= views_that_fit else None
+        self._kept: dict[int, _Pixels] = {}
+        self._resident = self._load_all() if count <= views_that_fit else None
         if self._resident is None:
-            check_images(self._frames, downscale)
+            self._keep(max(0, views_that_fit - WINDOWS_HELD * self._window))
 
     @property
     def is_resident(self) -> bool:
@@ -86,26 +106,66 @@ class Feed:
 
     def close(self) -> None:
         self._loader.shutdown(cancel_futures=True)
-        self._resident, self._windows = None, {}
+        self._resident, self._windows, self._kept = None, {}, {}
 
-    def _load_window(self, index: int) -> Views:
-        due = self._order.take(range(index * self._window, (index + 1) * self._window), mode="wrap")
-        return self._upload([self._frames[i] for i in due], np.arange(self._window))
-
-    def _upload(self, frames: Sequence[Frame], order: np.ndarray) -> Views:
+    def _load_all(self) -> Views:
+        """Fills one buffer in place, so that neither the host nor the device needs room for a second."""
+        shape = len(self._frames), self._cameras.height, self._cameras.width
         with stage(Stage.LOAD):
-            images = np.zeros((len(frames), self._height, self._width, 4), np.uint8)
-            masks = np.zeros(images.shape[:3], bool) if self._masked else None
-            cameras = []
-            for i, view in enumerate(load_views(frames, self._downscale, keep_lens=self._lens != "pinhole")):
-                area = i, slice(view.camera.height), slice(view.camera.width)
-                images[area] = view.rgba
-                if masks is not None:
-                    masks[area] = True if view.mask is None else view.mask
-                camera = self._normalization.camera(view.camera)
-                cameras.append(dataclasses.replace(camera, width=self._width, height=self._height, lens=self._lens))
-            stacked = jax.tree.map(lambda *leaves: np.array(leaves, np.float32), *cameras)
-            return Views(*jax.device_put((stacked, images, masks, order.astype(np.int32))))
+            stack = _Pixels(jnp.zeros((*shape, 4), np.uint8), jnp.zeros(shape, bool) if self._masked else None)
+            for index, pixels in enumerate(self._upload(range(len(self._frames)))):
+                stack = jax.block_until_ready(_insert(stack, pixels, index))
+            return self._views(stack, np.arange(len(self._frames)), self._order)
+
+    def _keep(self, count: int) -> None:
+        with stage(Stage.LOAD):
+            self._kept = dict(enumerate(map(jax.block_until_ready, self._upload(range(count)))))
+            check_images(self._frames[count:], self._downscale)
+
+    def _load_window(self, number: int) -> Views:
+        due = self._order.take(range(number * self._window, (number + 1) * self._window), mode="wrap")
+        missing = sorted(set(due) - self._kept.keys())
+        with stage(Stage.LOAD):
+            # Stacking runs in line with the training steps, so it must not wait there for a copy.
+            pixels = self._kept | jax.block_until_ready(dict(zip(missing, self._upload(missing), strict=True)))
+            return self._views(_stack([pixels[index] for index in due]), due, np.arange(self._window))
+
+    def _upload(self, indices: Iterable[int]) -> Iterator[_Pixels]:
+        frames, size = (self._frames[index] for index in indices), (self._cameras.height, self._cameras.width)
+        for view in load_views(frames, self._downscale, keep_lens=self._cameras.lens != "pinhole"):
+            mask = np.ones(view.rgba.shape[:2], bool) if self._masked and view.mask is None else view.mask
+            yield jax.device_put(_Pixels(_padded(view.rgba, size), None if mask is None else _padded(mask, size)))
+
+    def _views(self, stack: _Pixels, indices: np.ndarray, order: np.ndarray) -> Views:
+        cameras = jax.tree.map(lambda leaf: leaf[indices], self._cameras)
+        arrays = jax.device_put((cameras, *stack, order.astype(np.int32), indices.astype(np.int32)))
+        return Views(*arrays)._replace(extras=self._extras)
+
+
+def _shared_lens(cameras: Sequence[Camera]) -> Lens:
+    """One step serves one lens model. A pinhole is an OpenCV lens without distortion, but no other kind."""
+    lenses = {camera.lens for camera in cameras}
+    if lenses == {"pinhole", "opencv"}:
+        return "opencv"
+    return lenses.pop() if len(lenses) == 1 else "pinhole"
+
+
+def _padded(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    if image.shape[:2] == size:
+        return image
+    padded = np.zeros(size + image.shape[2:], image.dtype)
+    padded[: image.shape[0], : image.shape[1]] = image
+    return padded
+
+
+@jax.jit(donate_argnums=0)
+def _insert(stack: _Pixels, pixels: _Pixels, index: int) -> _Pixels:
+    return jax.tree.map(lambda whole, one: jax.lax.dynamic_update_index_in_dim(whole, one, index, 0), stack, pixels)
+
+
+@jax.jit
+def _stack(pixels: Sequence[_Pixels]) -> _Pixels:
+    return jax.tree.map(lambda *arrays: jnp.stack(arrays), *pixels)
 
 
 def sample_views(capture: Capture, downscale: int, count: int = 32) -> list[View]:

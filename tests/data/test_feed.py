@@ -1,34 +1,65 @@
-import dataclasses
-
+import jax
 import numpy as np
+import pytest
 
 import nerfjax
+from nerfjax.data import feed as feed_module
+from nerfjax.data import images
 from nerfjax.data.feed import Feed
 from nerfjax.data.pictures import picture_names
 from tests.training.flat_color import grey_capture
 
 
-def levels_dealt(feed, steps):
-    views = [feed.views(step) for step in steps]
-    return [int(np.asarray(v.images)[v.order[s % len(v.order)], 0, 0, 0]) for s, v in zip(steps, views, strict=True)]
+def dealt(feed, steps):
+    """The index, grey level and pose of the view that is due at each step."""
+    due = []
+    for step in steps:
+        views = jax.device_get(feed.views(step))
+        slot = views.order[step % len(views.order)]
+        due.append((views.indices[slot], views.images[slot, 0, 0, 0], views.cameras.position[slot, 0]))
+    return due
 
 
-def test_streaming_deals_what_residence_does_even_after_going_back():
+@pytest.mark.parametrize("views_that_fit", [0, 12])
+def test_streaming_deals_what_residence_does_even_after_going_back(views_that_fit):
     capture = grey_capture(levels=range(1, 14), held_out_level=200)
-    resident, streamed = (Feed(capture, steps=30, downscale=1, seed=3, memory=m) for m in (1e9, 16_000))
+    resident, streamed = (Feed(capture, steps=30, downscale=1, seed=3, memory=n * 1280) for n in (13, views_that_fit))
     steps = [*range(20), *range(7, 30)]
     assert resident.is_resident and not streamed.is_resident
-    assert levels_dealt(streamed, steps) == levels_dealt(resident, steps)
-    assert sorted(levels_dealt(resident, range(13, 26))) == list(range(1, 14))
+    assert dealt(streamed, steps) == dealt(resident, steps)
+    expected = [(i, i + 1, pytest.approx(i / 6 - 1)) for i in range(13)]
+    assert sorted(dealt(resident, range(13, 26))) == expected
+    streamed.close()
 
 
-def test_mixed_sizes_are_padded_and_masked_with_their_own_intrinsics():
+def test_streaming_decodes_again_only_what_the_device_has_no_room_for(monkeypatch):
+    decoded, load_view = [], images.load_view
+    monkeypatch.setattr(images, "load_view", lambda frame, *rest: decoded.append(frame.name) or load_view(frame, *rest))
+    monkeypatch.setattr(feed_module, "MAX_WINDOW", 2)
+    feed = Feed(grey_capture(levels=range(20)), steps=40, downscale=1, seed=0, memory=18 * 1280)
+    assert len(decoded) == 20
+    dealt(feed, range(40))
+    feed.close()
+    assert set(decoded[20:]) == {f"{i}.png" for i in range(8, 20)}
+
+
+@pytest.mark.parametrize("memory", [1e9, 0], ids=["resident", "streamed"])
+def test_mixed_sizes_are_padded_and_masked_with_their_own_intrinsics(memory):
     large, small = grey_capture(size=16).frames[0], grey_capture(size=12).frames[1]
-    capture = nerfjax.Capture((large, dataclasses.replace(small, held_out=False)))
-    views = Feed(capture, steps=2, downscale=1, seed=0, memory=1e9).views(0)
-    assert views.images.shape == (2, 16, 16, 4)
-    assert np.asarray(views.masks).sum(axis=(1, 2)).tolist() == [256, 144]
-    assert np.asarray(views.cameras.intrinsics)[:, 2].tolist() == [8, 6]
+    feed, found = Feed(nerfjax.Capture((large, small)), steps=2, downscale=1, seed=0, memory=memory), set()
+    for views in jax.device_get([feed.views(0), feed.views(1)]):
+        assert views.images.shape[1:] == (16, 16, 4)
+        assert (views.masks == views.images.any(axis=-1)).all()
+        found.update(zip(views.masks.sum(axis=(1, 2)), views.cameras.intrinsics[:, 2], strict=True))
+    feed.close()
+    assert found == {(256, 8), (144, 6)}
+
+
+def test_extras_go_to_the_device_once():
+    feed = Feed(grey_capture(), steps=2, downscale=1, seed=0, memory=0, extras={"ranges": np.arange(3)})
+    first, second = (feed.views(step).extras["ranges"] for step in range(2))
+    feed.close()
+    assert first is second and isinstance(first, jax.Array) and first.tolist() == [0, 1, 2]
 
 
 def test_picture_names_are_stems_unless_they_clash_and_never_leave_their_folder():
