@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from nerfjax.errors import InputError
-from nerfjax.splat.formats import dot_splat, ply
+from nerfjax.splat.formats import dot_splat, ply, spz, usd
 from nerfjax.splat.formats.stored import SplatFile
 from nerfjax.splat.gaussians import Gaussians
 
-_FORMATS = {".ply": ply, ".splat": dot_splat}
+_FORMATS = {".ply": ply, ".splat": dot_splat, ".spz": spz, ".usdz": usd}
 
 
 def read_splats(path: str | os.PathLike[str]) -> SplatFile:

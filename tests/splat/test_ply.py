@@ -84,9 +84,9 @@ def test_missing_properties_are_listed(path, dropped, message):
         read_splats(path)
 
 
-def test_a_compressed_file_is_recognised(path):
+def test_a_compressed_file_lists_what_it_lacks(path):
     write_ply(path, np.zeros(2, [("packed_position", np.uint32)]))
-    with pytest.raises(InputError, match="compressed PLY"):
+    with pytest.raises(InputError, match="compressed PLY lacks packed_rotation, packed_scale"):
         read_splats(path)
 
 

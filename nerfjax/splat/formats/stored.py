@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit
 
+from nerfjax.geometry.camera import Values
 from nerfjax.splat.gaussians import SH_DC, Gaussians
 
-TOLERABLE_SHIFT = 0.25
-"""As a share of a typical splat's size. A format that would move splats further is refused."""
+# Both as a share of a typical splat's size.
+_VISIBLE_SHIFT = 0.02
+_TOLERABLE_SHIFT = 0.25
 
 
 class SplatFile(NamedTuple):
@@ -18,17 +20,21 @@ class SplatFile(NamedTuple):
     antialiased: bool
 
 
-def typical_shift(gaussians: Gaussians, stored_means: np.ndarray) -> float:
-    """How far all but a stray few of the splats move when stored, as a share of a typical splat's size."""
-    if not len(stored_means):
-        return 0.0
-    shifts = np.abs(gaussians.means - stored_means).max(axis=1)
-    return float(np.percentile(shifts, 90) / np.exp(np.median(gaussians.log_scales)))
+def needs_doubles(gaussians: Gaussians) -> bool:
+    """Whether float32 would visibly move the splats, as in UTM coordinates."""
+    return _typical_shift(gaussians, np.asarray(gaussians.means, np.float32)) > _VISIBLE_SHIFT
 
 
 def check_positions_survive(gaussians: Gaussians, stored_means: np.ndarray) -> None:
-    if typical_shift(gaussians, stored_means) > TOLERABLE_SHIFT:
+    if _typical_shift(gaussians, stored_means) > _TOLERABLE_SHIFT:
         raise ValueError("the scene lies too far from its origin for this format's precision. Export to .ply or .usdz")
+
+
+def rest_names(count: int) -> tuple[str, ...]:
+    """The PLY properties of the higher harmonics."""
+    if count not in (0, 9, 24, 45):
+        raise ValueError(f"it has {count} f_rest properties; harmonics of degree 0 to 3 have 0, 9, 24 or 45.")
+    return tuple(f"f_rest_{index}" for index in range(count))
 
 
 def to_bytes(values: np.ndarray) -> np.ndarray:
@@ -38,6 +44,14 @@ def to_bytes(values: np.ndarray) -> np.ndarray:
 def unit_quats(quats_wxyz: np.ndarray) -> np.ndarray:
     lengths = np.linalg.norm(quats_wxyz, axis=1, keepdims=True)
     return np.where(lengths > 0, quats_wxyz / np.where(lengths > 0, lengths, 1), np.float32([1, 0, 0, 0]))
+
+
+def with_largest(others: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """Unit quaternions, from three components each and the place of the fourth, which is positive."""
+    quats, is_largest = np.empty((len(others), 4), np.float32), index[:, None] == np.arange(4)
+    quats[~is_largest] = others.ravel()
+    quats[is_largest] = np.sqrt(np.maximum(1 - np.square(others).sum(axis=1), 0))
+    return quats
 
 
 def from_activated(
@@ -56,5 +70,13 @@ def flat_color(rgb: np.ndarray) -> np.ndarray:
     return ((rgb - 0.5) / SH_DC)[:, None]
 
 
-def as_float32(*leaves: np.ndarray) -> Gaussians:
+def as_float32(*leaves: Values) -> Gaussians:
     return Gaussians._make(np.ascontiguousarray(leaf, np.float32) for leaf in leaves)
+
+
+def _typical_shift(gaussians: Gaussians, stored_means: np.ndarray) -> float:
+    """How far all but a stray few of the splats move when stored, as a share of a typical splat's size."""
+    if not len(stored_means):
+        return 0.0
+    shifts = np.abs(np.asarray(gaussians.means) - stored_means).max(axis=1)
+    return float(np.nanpercentile(shifts, 90) / np.exp(np.nanmedian(gaussians.log_scales)))
