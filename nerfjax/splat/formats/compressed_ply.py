@@ -48,7 +48,7 @@ def _fractions(words: np.ndarray, widths: Sequence[int]) -> np.ndarray:
 def _higher_harmonics(table: np.ndarray | None, count: int) -> np.ndarray:
     if table is None:
         return np.zeros((count, 0, 3), np.float32)
-    names = stored.rest_names(len(table.dtype))
+    names = stored.rest_names(len(table.dtype.names or ()))
     _require(table, names)
     if len(table) != count:
         raise ValueError(f"this compressed PLY has harmonics for {len(table):,} of its {count:,} splats")

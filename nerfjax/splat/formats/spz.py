@@ -33,8 +33,8 @@ _EXTENSION_ROOM = 1 << 20
 _LARGEST_POSITION = 2**23 - 1
 _COLOR_SCALE = 0.15
 _TRUNCATED = "its header claims more than the file holds; it is truncated"
-_TURNED_AXES = np.float32([1, -1, -1])
-_TURNED_HARMONICS = np.float32([-1, -1, 1, -1, 1, 1, -1, 1, -1, 1, -1, -1, 1, -1, 1])[:, None]
+_TURNED_AXES = np.array([1, -1, -1], np.float32)
+_TURNED_HARMONICS = np.array([-1, -1, 1, -1, 1, 1, -1, 1, -1, 1, -1, -1, 1, -1, 1], np.float32)[:, None]
 
 
 class _Header(NamedTuple):

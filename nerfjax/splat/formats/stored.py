@@ -43,7 +43,7 @@ def to_bytes(values: np.ndarray) -> np.ndarray:
 
 def unit_quats(quats_wxyz: np.ndarray) -> np.ndarray:
     lengths = np.linalg.norm(quats_wxyz, axis=1, keepdims=True)
-    return np.where(lengths > 0, quats_wxyz / np.where(lengths > 0, lengths, 1), np.float32([1, 0, 0, 0]))
+    return np.where(lengths > 0, quats_wxyz / np.where(lengths > 0, lengths, 1), [1, 0, 0, 0])
 
 
 def with_largest(others: np.ndarray, index: np.ndarray) -> np.ndarray:
