@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ from nerfjax.geometry.lidar import Lidar
 from nerfjax.geometry.trajectory import Trajectory
 
 _PRESENCE_MARGIN = 0.06  # seconds; a box stands for its whole frame, and a sweep reaches half a frame each way
+_TIME_DECIMALS = 5  # returns this close in time share a pose, which moves none by a fifth of a millimetre
+_SEED_SWEEPS, _SEEDS_PER_SWEEP = 16, 4000
 
 
 def is_held_out(number: int) -> bool:
@@ -121,12 +123,9 @@ class Sweep:
             delays = np.asarray(lidar.delays(np.arctan2(points[:, 1], points[:, 0])))
         times = lidar.time + delays.astype(np.float64)
         ego_from_lidar = poses.compose(poses.invert(ego.at(lidar.time)), lidar.world_from_lidar)
-        moving = ego.at(times)
-        origins = poses.transform(moving, ego_from_lidar[:3, 3])
-        if self.deskewed:
-            world = poses.transform(lidar.world_from_lidar, points)
-        else:
-            world = poses.transform(moving, poses.transform(ego_from_lidar, points))
+        moments, moment = np.unique(times.round(_TIME_DECIMALS), return_inverse=True)
+        moving = poses.compose(ego.at(moments), ego_from_lidar)[moment]
+        origins, world = moving[:, :3, 3], poses.transform(lidar.world_from_lidar if self.deskewed else moving, points)
         nearest, columns = lidar.cells(points)
         beams = np.asarray(nearest if beams is None else beams)
         return Scan(np.asarray(origins), np.asarray(world), times, intensities, beams, np.asarray(columns))
@@ -177,6 +176,18 @@ class Actor:
         """Whether each of `points` [n, 3] is in the box, grown by `margin` on every side, at its own time."""
         local = poses.transform(poses.invert(self.trajectory.at(times)), points)
         return (np.abs(local) <= self.size / 2 + margin).all(axis=-1) & np.asarray(self.is_present(times))
+
+
+def seed_points(sweeps: Sequence[Sweep], ego: Trajectory) -> np.ndarray:
+    """[n, 3] in the world, from a few training sweeps along the drive, for methods that know nothing of LiDAR."""
+    training = [sweep for sweep in sweeps if not sweep.held_out]
+    random, points = np.random.default_rng(0), [np.zeros((0, 3))]
+    for sweep in training[:: len(training) // _SEED_SWEEPS + 1]:
+        returns = sweep.read()
+        chosen = random.permutation(len(returns.points))[:_SEEDS_PER_SWEEP]
+        thinned = returns._make(None if values is None else values[chosen] for values in returns)
+        points.append(dataclasses.replace(sweep, returns=thinned).scan(ego).points)
+    return np.vstack(points)
 
 
 def _place(name: str, sensors: Mapping[str, object]) -> int:

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from nerfjax.data.capture import Capture
 from nerfjax.data.demo import demo_capture
-from nerfjax.data.formats import colmap, llff, transforms
+from nerfjax.data.formats import colmap, kitti, llff, transforms
+from nerfjax.data.formats.drive_log import DriveLog
 from nerfjax.data.formats.listing import Listing
 from nerfjax.errors import InputError
 from nerfjax.geometry.camera import Camera
 
-_FORMATS = (transforms, colmap, llff)  # in order of precedence, for folders that hold several
+_FORMATS = (transforms, colmap, llff, kitti)  # in order of precedence, for folders that hold several
 
 
 def load_capture(source: str | os.PathLike[str]) -> Capture:
@@ -41,7 +42,7 @@ def _absolute(source: str | os.PathLike[str]) -> Path:
     return path.parent.resolve() / path.name if path.is_symlink() else path.resolve()
 
 
-def _read(path: Path) -> Listing:
+def _read(path: Path) -> Listing | DriveLog:
     try:
         path.stat()
         for reader in _FORMATS:

@@ -60,7 +60,9 @@ class Lidar:
         """The beam and the column nearest to each of `points` [..., 3], which are in its own axes."""
         xp = namespace(points, self.elevations)
         x, y, z = xp.moveaxis(points, -1, 0)
-        beams = xp.abs(xp.arctan2(z, xp.hypot(x, y))[..., None] - self.elevations).argmin(axis=-1)
+        order = xp.argsort(self.elevations)
+        between = (self.elevations[order[1:]] + self.elevations[order[:-1]]) / 2
+        beams = order[xp.searchsorted(between, xp.arctan2(z, xp.hypot(x, y)))]
         return beams, xp.floor((xp.arctan2(y, x) / self._turn + 0.5) * self.columns).astype(int) % self.columns
 
     @property

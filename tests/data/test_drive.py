@@ -51,7 +51,8 @@ def test_normalizing_keeps_the_parts_together():
     camera, lidar = to_scene.camera(capture.frames[2].camera), to_scene.lidar(sweep.lidar)
     assert camera.time == lidar.time == pytest.approx(0.9) and lidar.max_range == pytest.approx(30)
     np.testing.assert_allclose(rig.camera("front", ego, camera.time).position, camera.position, atol=1e-6)
-    np.testing.assert_allclose(ego.mounted(rig.lidars["top"].world_from_lidar).at(scan.times)[:, :3, 3], scan.origins)
+    lidar_path = ego.mounted(rig.lidars["top"].world_from_lidar)
+    np.testing.assert_allclose(lidar_path.at(scan.times)[:, :3, 3], scan.origins, atol=1e-5)
     np.testing.assert_allclose(to_scene.actor(CAR).corners(0.5), to_scene.points(CAR.corners(EPOCH + 0.5)))
 
 

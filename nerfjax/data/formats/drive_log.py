@@ -1,0 +1,60 @@
+"""What a driving log's files say, and the steps from there to a `Capture` that all such formats share."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from nerfjax.data.capture import Capture, Frame
+from nerfjax.data.drive import Actor, Rig, Sweep, seed_points
+from nerfjax.data.formats.blame import blaming
+from nerfjax.geometry.camera import Camera
+from nerfjax.geometry.trajectory import Trajectory
+
+_DEFORMING = re.compile("pedestrian|person|cyclist|rider|animal|stroller", re.IGNORECASE)
+
+
+def deforms(label: str) -> bool:
+    """Whether a class's members change shape as they move."""
+    return bool(_DEFORMING.search(label))
+
+
+@dataclasses.dataclass(frozen=True)
+class DriveLog:
+    """The counterpart of `Listing`. `place` is what to name if something is wrong with it."""
+
+    format: str
+    place: Path
+    ego: Trajectory
+    rig: Rig
+    frames: Sequence[Frame]
+    sweeps: Sequence[Sweep]
+    actors: Sequence[Actor]
+    skipped: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+    def cameras(self) -> dict[str, Camera]:
+        return {frame.name: frame.camera for frame in self.frames}
+
+    def capture(self, source: str) -> Capture:
+        notes = list(self.notes)
+        if self.skipped:
+            notes.append(f"Skipped {len(self.skipped)} frames, which have no image or no pose.")
+        if not self.sweeps:
+            notes.append("Found no LiDAR sweeps.")
+        if not self.actors:
+            notes.append("Found no boxes, so the scene is taken to be static.")
+        points = seed_points(self.sweeps, self.ego)
+        with blaming(self.place):
+            return Capture(
+                self.frames,
+                points,
+                format=self.format,
+                source=source,
+                skipped=tuple(self.skipped),
+                notes=tuple(notes),
+                ego=self.ego,
+                rig=self.rig,
+                sweeps=self.sweeps,
+                actors=self.actors,
+            )

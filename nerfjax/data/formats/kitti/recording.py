@@ -1,0 +1,173 @@
+"""From what any of KITTI's layouts records to a `DriveLog`."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from nerfjax.data.capture import Frame
+from nerfjax.data.drive import Actor, Returns, Rig, Sweep, is_held_out
+from nerfjax.data.formats.blame import blaming
+from nerfjax.data.formats.drive_log import DriveLog, deforms
+from nerfjax.data.formats.kitti import velodyne
+from nerfjax.data.formats.kitti.files import numbered
+from nerfjax.data.formats.photos import is_image
+from nerfjax.data.images import image_size
+from nerfjax.errors import InputError
+from nerfjax.geometry import poses
+from nerfjax.geometry.camera import Camera
+from nerfjax.geometry.lidar import Lidar
+from nerfjax.geometry.trajectory import Trajectory
+
+FRAME_SECONDS = 0.1
+
+_COLOR_THEN_GREY = ((2, 3), (0, 1))
+
+
+class Box(NamedTuple):
+    """One frame's label. `size` is length, width and height, and the pose is that of the box's centre."""
+
+    number: int
+    track: int
+    label: str
+    size: np.ndarray
+    ego_from_box: np.ndarray
+
+
+class Photos(NamedTuple):
+    """A camera in the ego frame, and its files and their times by frame number."""
+
+    camera: Camera
+    files: Mapping[int, Path]
+    times: Mapping[int, float]
+
+
+class Scans(NamedTuple):
+    """The same for a LiDAR."""
+
+    lidar: Lidar
+    files: Mapping[int, Path]
+    times: Mapping[int, float]
+    read: Callable[[Path], Returns]
+    deskewed: bool = False
+
+
+def photo_files(root: Path, folder: str) -> dict[int, dict[int, Path]]:
+    """By camera, then by frame: the colour cameras, or else the grey ones. `folder` has {} for the camera."""
+    for cameras in _COLOR_THEN_GREY:
+        if found := {i: files for i in cameras if (files := numbered(root / folder.format(i), is_image))}:
+            return found
+    raise InputError(f"{root / folder.format(2)}: no images. Unpack KITTI's rectified colour images there")
+
+
+def sweep_files(folder: Path) -> dict[int, Path]:
+    files = numbered(folder, lambda path: path.suffix.lower() == ".bin")
+    for file in files.values():
+        velodyne.check_whole(file)
+    return files
+
+
+def rectified_camera(projection: np.ndarray, ego_from_rectified: np.ndarray, files: Mapping[int, Path]) -> Camera:
+    """A projection is K [I | t], from camera 0's rectified frame."""
+    offset = np.linalg.solve(projection[:, :3], projection[:, 3])
+    pose = poses.compose(ego_from_rectified, poses.from_parts(np.eye(3), -offset))
+    return Camera(pose, projection[(0, 1, 0, 1), (0, 1, 2, 2)], *image_size(next(iter(files.values()))))
+
+
+def velodyne_scans(folder: Path, ego_from_velodyne: np.ndarray, times: Mapping[int, float]) -> Scans:
+    files = sweep_files(folder)
+    training = (file for number, file in files.items() if not is_held_out(number))
+    beams = next(map(velodyne.measure_beams, training), velodyne.Beams())
+    pose = poses.compose(ego_from_velodyne, poses.from_parts(np.eye(3), np.array([0, 0, beams.height])))
+    turns = np.diff([*times.values()]) / np.diff([*times])  # one to a frame, since it triggers the cameras
+    period = float(np.median(turns)) if turns.size else FRAME_SECONDS
+    lidar = Lidar(pose, beams.elevations, velodyne.COLUMNS, period, max_range=velodyne.MAX_RANGE)
+    return Scans(lidar, files, times, functools.partial(velodyne.read_returns, height=beams.height))
+
+
+@dataclasses.dataclass(frozen=True)
+class Recording:
+    """Names are paths from `root`. `times` and `ego_poses` are by frame number, and often outlast the images."""
+
+    format: str
+    root: Path
+    times: Mapping[int, float]
+    ego_poses: Mapping[int, np.ndarray]
+    cameras: Mapping[str, Photos]
+    lidars: Mapping[str, Scans]
+    boxes: Sequence[Box] = ()
+
+    def log(self) -> DriveLog:
+        numbers = sorted({number for photos in self.cameras.values() for number in photos.files} & {*self.ego_poses})
+        if not numbers:
+            raise InputError(f"{self.root}: no image has a pose. Do the images and the poses come from one drive?")
+        span = range(numbers[0], numbers[-1] + 1)
+        ego = self._ego(span)
+        with blaming(self.root):
+            lidars = {name: scans.lidar for name, scans in self.lidars.items()}
+            rig = Rig({name: photos.camera for name, photos in self.cameras.items()}, lidars)
+        frames, skipped = self._frames(rig, ego, span)
+        sweeps = self._sweeps(rig, ego, span)
+        lacking = len({*numbers} - {sweep.number for sweep in sweeps})
+        notes = [f"{lacking} of {len(numbers)} frames have no LiDAR sweep."] if sweeps and lacking else []
+        return DriveLog(self.format, self.root, ego, rig, frames, sweeps, self._actors(ego, span), skipped, notes)
+
+    def _ego(self, span: range) -> Trajectory:
+        numbers = [number for number in self.ego_poses if span.start - 1 <= number <= span.stop]
+        times, first = np.unique([self.times[number] for number in numbers], return_index=True)  # some repeat
+        return Trajectory.from_poses(times, np.array([self.ego_poses[numbers[i]] for i in first]))
+
+    def _frames(self, rig: Rig, ego: Trajectory, span: range) -> tuple[list[Frame], list[str]]:
+        frames, skipped = [], []
+        for name, (_, files, times) in self.cameras.items():
+            first = next(iter(files.values()))
+            for number in sorted({*files} | {number for number in self.ego_poses if number in span}):
+                file = files.get(number) or first.with_stem(f"{number:0{len(first.stem)}}")
+                if number in files and number in span:
+                    camera = rig.camera(name, ego, self._time(number, times))
+                    frames.append(Frame(self._name(file), camera, file, held_out=is_held_out(number), number=number))
+                else:
+                    skipped.append(self._name(file))
+        return frames, skipped
+
+    def _sweeps(self, rig: Rig, ego: Trajectory, span: range) -> list[Sweep]:
+        return [
+            Sweep(
+                self._name(file),
+                rig.lidar(name, ego, self._time(number, scans.times)),
+                functools.partial(scans.read, file),
+                is_held_out(number),
+                number,
+                scans.deskewed,
+            )
+            for name, scans in self.lidars.items()
+            for number, file in scans.files.items()
+            if number in span
+        ]
+
+    def _actors(self, ego: Trajectory, span: range) -> list[Actor]:
+        tracks: dict[int, dict[int, Box]] = collections.defaultdict(dict)
+        for box in self.boxes:
+            if box.number in span:
+                tracks[box.track][box.number] = box
+        with blaming(self.root):
+            return [self._actor([track[n] for n in sorted(track)], ego) for _, track in sorted(tracks.items())]
+
+    def _actor(self, boxes: Sequence[Box], ego: Trajectory) -> Actor:
+        """Boxes were drawn on the sweeps, so they take the LiDAR's clock."""
+        clock: Mapping[int, float] = next((scans.times for scans in self.lidars.values()), {})
+        times = np.array([self._time(box.number, clock) for box in boxes])
+        path = Trajectory.from_poses(times, poses.compose(ego.at(times), np.array([b.ego_from_box for b in boxes])))
+        size = np.median([box.size for box in boxes], axis=0)
+        return Actor(boxes[0].track, boxes[0].label, size, path, deforms(boxes[0].label))
+
+    def _time(self, number: int, own: Mapping[int, float]) -> float:
+        """A sensor's own time for a frame, or failing that the poses'."""
+        return own[number] if number in own else float(np.interp(number, [*self.times], [*self.times.values()]))
+
+    def _name(self, file: Path) -> str:
+        return file.relative_to(self.root).as_posix()
