@@ -26,6 +26,7 @@ class TrainConfig:
     image_memory_gib: Annotated[
         float | None, "Photos beyond this are streamed to the device. Default: a quarter of a GPU, or 4."
     ] = None
+    tensorboard: Annotated[bool, "Also write the log as curves, in the run's tensorboard folder."] = False
 
     def __post_init__(self) -> None:
         least = {"steps": 1, "downscale": 1, "seed": 0, "checkpoint_every": 0, "image_memory_gib": 0}

@@ -17,7 +17,7 @@ from nerfjax.training.config import TrainConfig
 from nerfjax.training.record import RECORD, Record
 from pallas_kernels.ssim.maths import WINDOW
 
-MAY_CHANGE_ON_RESUME = {"steps", "implementation", "checkpoint_every", "image_memory_gib"}
+MAY_CHANGE_ON_RESUME = {"steps", "implementation", "checkpoint_every", "image_memory_gib", "tensorboard"}
 
 
 def earlier_record(folder: Path, resume: bool) -> Record | None:

@@ -1,4 +1,4 @@
-"""Tells of training as it goes: a progress bar, and `log.jsonl`."""
+"""Tells of training as it goes: a progress bar, `log.jsonl` and, if asked, curves."""
 
 import json
 import math
@@ -9,6 +9,7 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
+from nerfjax.training.curves import Curves
 from nerfjax.training.step import Report, Stepper
 
 LINES_WITHOUT_TERMINAL = 10
@@ -17,8 +18,11 @@ LINES_WITHOUT_TERMINAL = 10
 class Progress:
     """Call it with each report. Where a bar cannot redraw itself, it is printed a few times instead."""
 
-    def __init__(self, log: Path, stepper: Stepper, *, start: int, total: int, seconds: float, show: bool) -> None:
+    def __init__(
+        self, log: Path, stepper: Stepper, *, start: int, total: int, seconds: float, show: bool, curves: bool
+    ) -> None:
         _drop_lines_after(log, start)
+        self._curves = Curves(log) if curves else None
         self._log, self._stepper, self._total, self._step = log.open("a", buffering=1), stepper, total, start
         self._began = time.perf_counter() - seconds
         self._console = Console(stderr=True, quiet=not show)
@@ -42,6 +46,8 @@ class Progress:
         if not self._bar.disable:
             self._bar.stop()
         self._log.close()
+        if self._curves:
+            self._curves.close()
 
     @property
     def seconds(self) -> float:
@@ -52,7 +58,10 @@ class Progress:
         step, logged = int(report.step), {name: value.item() for name, value in report.logged.items()}
         finite = {name: value if math.isfinite(value) else None for name, value in logged.items()}
         counts = {"capacity": self._stepper.capacity, "skipped": int(report.tally.skipped)}
-        self._log.write(json.dumps({"step": step, "seconds": round(self.seconds, 3), **finite, **counts}) + "\n")
+        entry = {"step": step, "seconds": round(self.seconds, 3), **finite, **counts}
+        self._log.write(json.dumps(entry) + "\n")
+        if self._curves:
+            self._curves.add(entry)
 
         del logged["demand"]
         shown = (f"{name} {x:,}" if isinstance(x, int) else f"{name} {x:.4f}" for name, x in logged.items())

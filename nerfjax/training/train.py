@@ -13,6 +13,7 @@ from nerfjax.errors import InputError
 from nerfjax.training import plan
 from nerfjax.training.checkpoint import Checkpoints, History
 from nerfjax.training.config import TrainConfig, choose_implementation
+from nerfjax.training.curves import import_tensorboard
 from nerfjax.training.lock import claiming
 from nerfjax.training.run import Run
 from nerfjax.training.trainer import Trainer, start_training
@@ -53,6 +54,8 @@ def train(
             raise InputError(f"{folder}: this run is at step {history.step}, past the {config.steps} asked for in all")
 
         if history.step != config.steps:
+            if config.tensorboard:
+                import_tensorboard()
             plan.check_frames(capture, config.downscale)
             check_images(capture.held_out_frames, config.downscale)
             samples = sample_views(capture, config.downscale)

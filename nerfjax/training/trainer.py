@@ -140,7 +140,15 @@ def start_training(
         stop = stack.enter_context(deferring_signals())
         stack.callback(checkpoints.wait)
         log, seconds = folder / "log.jsonl", history.training_seconds
-        progress = Progress(log, stepper, start=history.step, total=setup.steps, seconds=seconds, show=show_progress)
+        progress = Progress(
+            log,
+            stepper,
+            start=history.step,
+            total=setup.steps,
+            seconds=seconds,
+            show=show_progress,
+            curves=config.tensorboard,
+        )
         stack.enter_context(progress)
         tally = jax.device_put(Tally(skipped=np.int32(history.skipped_steps)))
         trainer = Trainer(record, method, feed, stepper, progress, checkpoints, stop, history, state, tally)
