@@ -6,6 +6,7 @@ from typing import Any
 
 from absl import flags as absl_flags
 
+from nerfjax.viewer.server import LOOPBACK, PORT
 from pallas_kernels.dispatch import Implementation
 
 
@@ -16,6 +17,12 @@ def define_run(flags: absl_flags.FlagValues, *, required: bool = True) -> None:
 def define_implementation(flags: absl_flags.FlagValues) -> None:
     help_text = "auto is pallas on an NVIDIA GPU, and xla elsewhere."
     absl_flags.DEFINE_enum("implementation", "auto", typing.get_args(Implementation), help_text, flag_values=flags)
+
+
+def define_address(flags: absl_flags.FlagValues) -> None:
+    absl_flags.DEFINE_string("host", LOOPBACK, "The viewer's address. Any other opens it to others.", flag_values=flags)
+    help_text = "The viewer's port; if it is taken, the next that is free."
+    absl_flags.DEFINE_integer("port", PORT, help_text, lower_bound=0, upper_bound=65535, flag_values=flags)
 
 
 def print_scores(metrics: dict[str, Any], folder: Path) -> None:

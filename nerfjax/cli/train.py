@@ -1,6 +1,9 @@
 """Fit a scene to a capture, then score it on the held-out views."""
 
+import contextlib
+import functools
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 from absl import flags as absl_flags
@@ -14,6 +17,9 @@ from nerfjax.profiling.window import Window, WindowConfig
 from nerfjax.training import plan
 from nerfjax.training.config import TrainConfig
 from nerfjax.training.train import train
+from nerfjax.training.trainer import Trainer
+from nerfjax.viewer.server import serving
+from nerfjax.viewer.viewer import train_in_view
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +30,8 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_string("out", None, "The run's folder.", flag_values=flags, required=True)
     absl_flags.DEFINE_enum("method", methods.DEFAULT.name, names, "What to fit.", flag_values=flags)
     absl_flags.DEFINE_bool("resume", False, "Go on from the last checkpoint in --out, if any.", flag_values=flags)
+    absl_flags.DEFINE_bool("view", False, "Show the run in the browser as it trains.", flag_values=flags)
+    common.define_address(flags)
     config_flags.define(flags, TrainConfig)
     config_flags.define(flags, WindowConfig, "window")
     for method in methods.BUILT_IN:
@@ -32,6 +40,8 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 def run(flags: absl_flags.FlagValues) -> None:
     window = Window.requested(config_flags.parse(flags, WindowConfig, "window"))
+    if window and flags.view:
+        raise InputError("--view would be profiled too. Leave it out")
     out, resume = (window.stand_in, True) if window and window.is_replay else (Path(flags.out), flags.resume)
     earlier = plan.earlier_record(out.expanduser(), resume)
     if earlier and not flags["method"].present:
@@ -47,7 +57,11 @@ def run(flags: absl_flags.FlagValues) -> None:
     for note in capture.notes:
         logger.info(note)
     watch = TrainingWindow(window) if window else None
-    trained = train(capture, out, config, method_config, resume=resume, on_start=watch)
+    on_start: Callable[[Trainer], None] | None = watch
+    with contextlib.ExitStack() as stack:
+        if flags.view:
+            on_start = functools.partial(train_in_view, stack.enter_context(serving(flags.host, flags.port)), out)
+        trained = train(capture, out, config, method_config, resume=resume, on_start=on_start)
     if watch and not watch.was_reached:
         raise InputError(
             f"{out}: this run is finished, so no step is left to profile. Train into a new --out, or resume a "

@@ -1,0 +1,37 @@
+"""Orbit a run or a splat file in the browser."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from absl import flags as absl_flags
+
+from nerfjax import environment
+from nerfjax.cli import common
+from nerfjax.errors import InputError
+from nerfjax.training.config import choose_implementation
+from nerfjax.viewer.server import serving
+from nerfjax.viewer.subjects import SavedRun, SplatFileSubject, Subject
+from nerfjax.viewer.viewer import Viewer
+
+
+def define_flags(flags: absl_flags.FlagValues) -> None:
+    common.define_run(flags, required=False)
+    absl_flags.DEFINE_string("splats", None, "A splat file, in place of --run.", flag_values=flags)
+    common.define_address(flags)
+    common.define_implementation(flags)
+
+
+def run(flags: absl_flags.FlagValues) -> None:
+    if (flags.run is None) == (flags.splats is None):
+        raise InputError("give either --run or --splats.")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The run may still be training on this GPU.
+    implementation = choose_implementation(flags.implementation)
+    environment.enable_compilation_cache()
+    subject: Subject
+    if flags.splats is None:
+        subject = SavedRun(Path(flags.run).expanduser(), implementation)
+    else:
+        subject = SplatFileSubject(Path(flags.splats).expanduser(), implementation)
+    with serving(flags.host, flags.port) as server, contextlib.suppress(KeyboardInterrupt):
+        Viewer(server, subject).run()

@@ -1,0 +1,1 @@
+"""A viewer in the browser, for frames that our own renderers draw."""

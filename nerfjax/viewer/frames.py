@@ -1,0 +1,84 @@
+"""Turns a browser's point of view into a picture, at one of a few sizes, since each size is a compilation."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from nerfjax.capacity import GrowingRenderer
+from nerfjax.geometry.camera import Camera
+from nerfjax.method import Rendering
+from nerfjax.viewer.subjects import Subject
+
+WIDTHS = (160, 320, 640, 1280, 1920)
+_ASPECT = 1.6
+_SOLID = 0.5
+_NEAR_TO_FAR = np.array([[252, 250, 190], [250, 140, 90], [185, 55, 120], [85, 25, 125], [25, 15, 70]])
+
+
+class Eye(NamedTuple):
+    """A browser's camera, in OpenCV axes. `fov` is vertical, in radians; `aspect` is width over height."""
+
+    wxyz: tuple[float, ...]
+    position: tuple[float, ...]
+    fov: float
+    aspect: float
+
+    @classmethod
+    def of(cls, camera: Camera) -> Self:
+        wxyz = Rotation.from_matrix(camera.world_from_camera[:3, :3]).as_quat(scalar_first=True)
+        across, down = np.array([camera.width, camera.height]) / 2 / camera.intrinsics[:2]
+        return cls(tuple(wxyz), tuple(camera.position), 2 * np.arctan(down), across / down)
+
+    def camera(self, width: int) -> Camera:
+        """Its shape is the same for every window: pixels need not be square, and the browser stretches them."""
+        height, pose = round(width / _ASPECT), np.eye(4)
+        pose[:3, :3], pose[:3, 3] = Rotation.from_quat(self.wxyz, scalar_first=True).as_matrix(), self.position
+        slope = np.tan(self.fov / 2)
+        return Camera(pose, np.array([width / (slope * self.aspect), height / slope, width, height]) / 2, width, height)
+
+
+class Painter:
+    """Each size has its own buffer, so that a small frame does not pay for a large one's."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._renderers: dict[int, _Renderer] = {}
+
+    def __call__(self, scene: Any, camera: Camera) -> Rendering:
+        if camera.width not in self._renderers:
+            self._renderers[camera.width] = _Renderer(self._subject.draw, None, self._subject.capacity)
+        return jax.device_get(self._renderers[camera.width].draw(scene, camera))
+
+
+class _Renderer(GrowingRenderer):
+    def draw(self, scene: Any, camera: Camera) -> Rendering:
+        self._scene = scene
+        return self(camera)
+
+
+def color_picture(rendering: Rendering) -> np.ndarray:
+    return np.round(255 * np.clip(np.nan_to_num(rendering.rgb), 0, 1)).astype(np.uint8)
+
+
+def depth_picture(rendering: Rendering) -> np.ndarray:
+    """Light is near and dark is far, on a log scale over this frame's depths. Black is nothing."""
+    depth = solid_depth(rendering)
+    solid, picture = np.isfinite(depth), np.zeros((*depth.shape, 3), np.uint8)
+    if solid.any():
+        log_depth = np.log(depth[solid])
+        near, far = np.percentile(log_depth, [1, 99])
+        picture[solid] = ramp((log_depth - near) / max(far - near, 1e-6))
+    return picture
+
+
+def solid_depth(rendering: Rendering) -> np.ndarray:
+    """Infinite where a pixel is mostly clear."""
+    return np.where((rendering.alpha > _SOLID) & (rendering.depth > 0), rendering.depth, np.inf)
+
+
+def ramp(values: np.ndarray) -> np.ndarray:
+    """Colours from light at 0 to dark at 1."""
+    stops = np.linspace(0, 1, len(_NEAR_TO_FAR))
+    return np.stack([np.interp(values, stops, channel) for channel in _NEAR_TO_FAR.T], axis=-1).astype(np.uint8)

@@ -1,0 +1,62 @@
+"""The controls, and where the camera starts.
+
+Names from files go only into text fields and labels. viser's Markdown and HTML elements would run them.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from nerfjax.geometry.camera import Camera
+from nerfjax.geometry.paths import fly_through
+from nerfjax.viewer.frames import WIDTHS, Eye
+from nerfjax.viewer.subjects import Subject
+
+_AS_FOUND = "as found"
+_AXES = {
+    f"{sign}{name}": float(f"{sign}1") * axis for name, axis in zip("xyz", np.eye(3), strict=True) for sign in "+-"
+}
+
+
+class Settings(NamedTuple):
+    show_depth: bool
+    width: int
+
+
+class Panel:
+    """One for all browsers."""
+
+    def __init__(self, server: Any, subject: Subject, pivot: np.ndarray) -> None:
+        self._server, gui = server, server.gui
+        gui.add_text("Scene", subject.name.encode(errors="replace").decode(), disabled=True)
+        self.status = gui.add_text("Status", subject.status, disabled=True)
+        self.frame = gui.add_text("Frame", "", disabled=True)
+        self._show = gui.add_dropdown("Show", ["colour", "depth"])
+        width = 640 if jax.default_backend() == "cpu" else 1280
+        self._width = gui.add_dropdown("Width", [str(x) for x in WIDTHS], initial_value=str(width))
+
+        ups = {_AS_FOUND: _up(subject.cameras), **_AXES}
+        up = gui.add_dropdown("Up", list(ups))
+        up.on_update(lambda _: self._turn_up(ups[up.value]))
+        server.scene.set_up_direction(ups[_AS_FOUND])
+        self._start_at(subject.cameras[0], pivot)
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(self._show.value == "depth", int(self._width.value))
+
+    def _start_at(self, camera: Camera, pivot: np.ndarray) -> None:
+        start = self._server.initial_camera
+        start.position, start.look_at = camera.position, pivot
+        start.fov = max(Eye.of(camera).fov, np.radians(40))
+
+    def _turn_up(self, up: np.ndarray) -> None:
+        self._server.initial_camera.up = up
+        for client in self._server.get_clients().values():
+            client.camera.up_direction = up
+
+
+def _up(cameras: list[Camera]) -> np.ndarray:
+    """A fly-through is level, and its tilts cancel."""
+    return -np.mean([camera.world_from_camera[:3, 1] for camera in fly_through(cameras)], axis=0)
