@@ -68,6 +68,13 @@ class Returns(NamedTuple):
     delays: np.ndarray | None = None
     beams: np.ndarray | None = None
 
+    @classmethod
+    def from_grid(cls, lidar: Lidar, ranges: np.ndarray, intensities: np.ndarray) -> "Returns":
+        """From [beams, columns] arrays, in which a range of 0 is a ray that did not come back."""
+        beams, columns = cells = np.nonzero(ranges)
+        points = np.asarray(lidar.directions(), np.float32)[cells] * ranges[cells][:, None]
+        return cls(points, intensities[cells], np.asarray(lidar.delays(lidar.azimuths), np.float32)[columns], beams)
+
 
 class Scan(NamedTuple):
     """A sweep de-skewed: for each return, its ray in the world, its time, and its cell in the LiDAR's grid."""

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from nerfjax.data.capture import Capture
-from nerfjax.data.demo import demo_capture
+from nerfjax.data.demo import demo_capture, street
 from nerfjax.data.formats import colmap, kitti, llff, transforms
 from nerfjax.data.formats.drive_log import DriveLog
 from nerfjax.data.formats.listing import Listing
@@ -18,13 +18,15 @@ def load_capture(source: str | os.PathLike[str]) -> Capture:
     """Reads the poses, intrinsics and seed points of a capture. Photos are decoded later, when needed.
 
     Args:
-        source: "demo", a capture's folder, a `transforms*.json` or a `poses_bounds.npy`.
+        source: "demo", "demo-street", a capture's or a drive's folder, a `transforms*.json` or a `poses_bounds.npy`.
 
     Raises:
         InputError: naming the file at fault and the cause.
     """
     if source == "demo":
         return demo_capture()
+    if drive := _demo_street(source):
+        return drive.capture()
     path = _absolute(source)
     return _read(path).capture(str(path))
 
@@ -33,7 +35,13 @@ def load_cameras(source: str | os.PathLike[str]) -> dict[str, Camera]:
     """A capture's cameras by frame name. Its photos may be absent, if its files give their sizes."""
     if source == "demo":
         return {frame.name: frame.camera for frame in demo_capture().frames}
-    return _read(_absolute(source)).cameras()
+    return (_demo_street(source) or _read(_absolute(source))).cameras()
+
+
+def _demo_street(source: str | os.PathLike[str]) -> street.Street | None:
+    if isinstance(source, str) and source.partition(":")[0] == street.NAME:
+        return street.Street.build(street.StreetConfig.parse(source))
+    return None
 
 
 def _absolute(source: str | os.PathLike[str]) -> Path:

@@ -1,10 +1,12 @@
-"""Smooth closed camera paths for fly-throughs."""
+"""Smooth camera paths for fly-throughs."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
 from nerfjax.geometry.camera import Camera, Values
+from nerfjax.geometry.trajectory import Trajectory
 
 _LEAST_AXIS_SPREAD = np.radians(5)  # optical axes that differ by less meet wherever noise puts them
 _LARGEST_ORBIT_GAP = np.radians(90)  # a wider gap between cameras is a side that nobody saw
@@ -30,11 +32,19 @@ def focus_point(cameras: Sequence[Camera]) -> np.ndarray | None:
     return centre + offset if np.median(depths) > 0 else None
 
 
+def up_axis(cameras: Sequence[Camera]) -> np.ndarray:
+    """Which way is up, as the cameras were held."""
+    return _up_axis(_poses(cameras))
+
+
 def fly_through(cameras: Sequence[Camera], frames: int = 120) -> list[Camera]:
     """A closed path of pinhole cameras that stays where `cameras` were, with the first one's size and zoom.
 
     Around an object it is an orbit, or a swing along the arc that was photographed; otherwise a small loop.
+    The cameras of a drive give the drive again instead, as its first camera saw it, with time passing.
     """
+    if cameras[0].sensor >= 0:
+        return _replay([camera for camera in cameras if camera.sensor == cameras[0].sensor], frames)
     poses, focus = _poses(cameras), focus_point(cameras)
     phases = np.linspace(0, 2 * np.pi, frames, endpoint=False)
     path = None if focus is None else _circle_the_focus(poses, focus, phases)
@@ -61,6 +71,17 @@ def orbit_around(points: Values, frames: int = 120) -> list[Camera]:
     intrinsics = np.array([_ORBIT_FOCAL, _ORBIT_FOCAL, width / 2, height / 2])
     poses = _look_along(centre + distance * outward, -outward, up=np.array([0.0, -1, 0]))
     return [Camera(pose, intrinsics, width, height) for pose in poses]
+
+
+def _replay(cameras: Sequence[Camera], frames: int) -> list[Camera]:
+    known, order = np.unique([camera.time for camera in cameras], return_index=True)
+    times = np.linspace(known[0], known[-1], frames)
+    path = Trajectory.from_poses(known, _poses(cameras)[order]).at(times)
+    sharp = dataclasses.replace(cameras[0].without_lens(), readout=np.zeros(2), exposure_time=0.0)
+    return [
+        dataclasses.replace(sharp, world_from_camera=pose, time=time)
+        for pose, time in zip(path, times.tolist(), strict=True)
+    ]
 
 
 def _circle_the_focus(poses: np.ndarray, focus: np.ndarray, phases: np.ndarray) -> np.ndarray | None:

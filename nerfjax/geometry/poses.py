@@ -4,8 +4,15 @@ Products are written out, because a GPU runs a float32 matrix product as TF32, w
 """
 
 import functools
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.spatial.transform import Rotation
 
 from nerfjax.geometry.arrays import Values, namespace
+
+BODY_FROM_CAMERA = np.array([[0.0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
+"""A camera that faces along a body's x, where y is left and z is up."""
 
 
 def from_parts(rotation: Values, translation: Values) -> Values:
@@ -14,6 +21,13 @@ def from_parts(rotation: Values, translation: Values) -> Values:
     top = xp.concatenate([rotation, translation[..., None]], axis=-1)
     bottom = xp.broadcast_to(xp.asarray([0, 0, 0, 1], top.dtype), (*top.shape[:-2], 1, 4))
     return xp.concatenate([top, bottom], axis=-2)
+
+
+def mount(
+    position: Sequence[float] | np.ndarray, roll_pitch_yaw: Sequence[float] | np.ndarray = (0, 0, 0)
+) -> np.ndarray:
+    """Turned about x, then y, then z, in radians. On the host only."""
+    return np.asarray(from_parts(Rotation.from_euler("xyz", roll_pitch_yaw).as_matrix(), np.asarray(position, float)))
 
 
 def compose(*chain: Values) -> Values:

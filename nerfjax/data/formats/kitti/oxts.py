@@ -1,7 +1,6 @@
 """KITTI's GPS/IMU records: latitude and longitude in degrees, altitude, then roll, pitch and yaw in radians."""
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from nerfjax.errors import InputError
 from nerfjax.geometry import poses
@@ -18,4 +17,4 @@ def to_poses(records: np.ndarray) -> np.ndarray:
     latitude, longitude = np.radians(records[:, :2].T)
     radius = _EARTH_RADIUS * np.cos(latitude[0])
     mercator = np.column_stack([radius * longitude, radius * np.arcsinh(np.tan(latitude)), records[:, 2]])
-    return np.asarray(poses.from_parts(Rotation.from_euler("xyz", records[:, 3:]).as_matrix(), mercator - mercator[0]))
+    return poses.mount(mercator - mercator[0], records[:, 3:])

@@ -4,7 +4,6 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from nerfjax.data.formats.blame import blaming
 from nerfjax.data.formats.drive_log import DriveLog
@@ -100,8 +99,8 @@ def _read_tracklets(file: Path, ego_from_velodyne: np.ndarray) -> list[Box]:
                 size, (first,) = _fields(tracklet, "l", "w", "h"), _fields(tracklet, "first_frame")
                 label = tracklet.findtext("objectType", "Misc").strip()
                 for number, item in enumerate(tracklet.findall("poses/item"), int(first)):
-                    turn = Rotation.from_euler("z", _fields(item, "rz")[0]).as_matrix()
-                    pose = poses.from_parts(turn, np.add(_fields(item, "tx", "ty", "tz"), (0, 0, size[2] / 2)))
+                    x, y, z, yaw = _fields(item, "tx", "ty", "tz", "rz")
+                    pose = poses.mount((x, y, z + size[2] / 2), (0, 0, yaw))
                     boxes.append(Box(number, track, label, size, np.asarray(poses.compose(ego_from_velodyne, pose))))
     return boxes
 
