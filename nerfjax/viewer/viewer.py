@@ -20,6 +20,7 @@ from nerfjax.viewer.subjects import Subject, TrainingRun
 SLOW_FRAME = 0.1
 """If a frame takes more seconds than this, smaller drafts stand in for it while the view moves."""
 SETTLING = 0.25
+"""A full frame waits this long. So does the first, since a new browser reports a default camera before ours."""
 REFRESH_EVERY = 0.5
 REDRAW_SHARE = 0.2
 """The most of its time that training gives to redrawing a view that stands still."""
@@ -35,14 +36,14 @@ class _Screen:
     """What one browser has been sent."""
 
     view: View | None = None
-    drawn_at: float = 0.0
+    drawn_at: float = dataclasses.field(default_factory=time.monotonic)
     is_final: bool = False
 
 
 class Viewer:
     def __init__(self, server: Any, subject: Subject) -> None:
         self._server, self._subject, self._paint = server, subject, Painter(subject)
-        self._panel = Panel(server, subject, self._pivot())
+        self.panel = Panel(server, subject, self._pivot())
         self._screens: dict[int, _Screen] = {}
         self._seconds: dict[int, float] = {}
         self._refreshed_at = time.monotonic()
@@ -54,7 +55,7 @@ class Viewer:
 
     def update(self) -> None:
         """Sends a frame to each browser whose picture is out of date."""
-        clients, settings = self._server.get_clients(), self._panel.settings
+        clients, settings = self._server.get_clients(), self.panel.settings
         self._screens = {key: self._screens.get(key, _Screen()) for key in clients}
         self._follow_training(settings)
         for key, client in clients.items():
@@ -63,7 +64,7 @@ class Viewer:
                 continue
             view = View(Eye(tuple(camera.wxyz), tuple(camera.position), camera.fov, camera.aspect), settings)
             width = settings.width
-            if view != screen.view:
+            if screen.view not in (None, view):
                 if self._seconds.get(width, 0) > SLOW_FRAME:
                     width = WIDTHS[max(WIDTHS.index(width) - 2, 0)]
             elif screen.is_final or time.monotonic() < screen.drawn_at + SETTLING:
@@ -76,7 +77,7 @@ class Viewer:
         if time.monotonic() < self._refreshed_at + max(REFRESH_EVERY, redraw / REDRAW_SHARE):
             return
         if self._subject.refresh():
-            self._panel.status.value = self._subject.status
+            self.panel.status.value = self._subject.status
             for screen in self._screens.values():
                 screen.is_final = False
         self._refreshed_at = time.monotonic()
@@ -84,18 +85,18 @@ class Viewer:
     def _send(self, client: Any, view: View, width: int) -> None:
         began, camera = time.monotonic(), view.eye.camera(width)
         if width not in self._seconds:
-            self._panel.frame.value = "compiling"
+            self.panel.frame.value = "compiling"
         try:
             rendering = self._paint(self._subject.scene, camera)
         except (InputError, jax.errors.JaxRuntimeError) as error:  # A view too large for memory must not end training.
-            self._panel.frame.value = f"failed: {error}".partition("\n")[0]
+            self.panel.frame.value = f"failed: {error}".partition("\n")[0]
             return
         picture = frames.depth_picture(rendering) if view.settings.show_depth else frames.color_picture(rendering)
         client.scene.set_background_image(picture, "jpeg", jpeg_quality=90)
         client.flush()
         seconds = time.monotonic() - began
         self._seconds[width] = seconds if width in self._seconds else 0  # The first frame's time is compilation.
-        self._panel.frame.value = f"{camera.width}x{camera.height} in {1000 * seconds:,.0f} ms"
+        self.panel.frame.value = f"{camera.width}x{camera.height} in {1000 * seconds:,.0f} ms"
 
     def _pivot(self) -> np.ndarray:
         """The point to orbit: what the cameras look at, or else what the first one sees."""

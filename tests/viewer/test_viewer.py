@@ -1,0 +1,99 @@
+"""The viewer's decisions, with a stand-in for the browser."""
+
+import socket
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import nerfjax
+from nerfjax.cli.main import main
+from nerfjax.viewer import viewer as viewing
+from nerfjax.viewer.server import serving
+from nerfjax.viewer.subjects import SavedRun
+from nerfjax.viewer.viewer import Viewer, train_in_view
+from tests.training.flat_color import FlatColor, FlatColorConfig, grey_capture
+
+
+@pytest.fixture
+def client(server, monkeypatch):
+    monkeypatch.setattr(viewing, "REFRESH_EVERY", 0)
+    monkeypatch.setattr(viewing, "REDRAW_SHARE", np.inf)
+    monkeypatch.setattr(viewing, "SETTLING", 0)
+    monkeypatch.setattr(viewing, "SLOW_FRAME", np.inf)
+    pictures = []
+    camera = SimpleNamespace(wxyz=(1, 0, 0, 0), position=(0, 0, 0), fov=1, aspect=1, image_width=9, image_height=9)
+    scene = SimpleNamespace(set_background_image=lambda picture, *_, **__: pictures.append(picture))
+    client = SimpleNamespace(camera=camera, scene=scene, flush=lambda: None, pictures=pictures)
+    monkeypatch.setattr(server, "get_clients", lambda: {0: client})
+    return client
+
+
+def fit(folder, steps, **options):
+    config = nerfjax.TrainConfig(steps=steps)
+    return nerfjax.train(grey_capture(), folder, config, FlatColorConfig(rate=0.005), show_progress=False, **options)
+
+
+def grey_of(run):
+    return round(255 * run.scene()["color"][0])
+
+
+def test_training_is_shown_as_it_goes_and_is_not_changed_by_it(server, client, tmp_path):
+    watched = fit(tmp_path / "watched", 45, on_start=lambda trainer: train_in_view(server, tmp_path, trainer))
+    greys = [int(picture[0, 0, 0]) for picture in client.pictures]
+    assert len(greys) == 5 and greys == sorted(set(greys)) and greys[-1] == grey_of(watched)
+    assert watched.scene() == fit(tmp_path / "alone", 45).scene()
+
+
+def test_new_checkpoints_are_followed_without_compiling(server, client, tmp_path, monkeypatch):
+    first = grey_of(fit(tmp_path, 10))
+    viewer = Viewer(server, SavedRun(tmp_path, "xla"))
+    viewer.update()
+    viewer.update()
+    monkeypatch.setattr(FlatColor, "render", None)
+    second = grey_of(fit(tmp_path, 30, resume=True))
+    viewer.update()
+    assert [picture[0, 0, 0] for picture in client.pictures] == [first, second] and first < second
+
+    monkeypatch.setattr(viewing, "SLOW_FRAME", 0)
+    client.camera.position = (1, 0, 0)
+    for _ in range(3):
+        viewer.update()
+    full = client.pictures[0].shape[1]
+    assert [picture.shape[1] for picture in client.pictures[2:]] == [full // 4, full]
+
+
+def test_it_listens_on_loopback_and_steps_past_a_taken_port(server):
+    with serving(port=server.get_port()) as second:
+        assert second.get_host() == "127.0.0.1" and second.get_port() > server.get_port()
+
+
+def test_an_address_that_cannot_be_used_is_named(monkeypatch):
+    pytest.importorskip("viser")
+
+    def refuse(*_, **__):
+        raise socket.gaierror(-2, "Name or service not known")
+
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    with pytest.raises(nerfjax.InputError, match="--host=localhost: Name or service"), serving("localhost"):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("view", "either --run or --splats"),
+        ("view --run={tmp}", "not a run"),
+        ("view --splats={tmp}/a.spz", "a.spz: No such file"),
+        ("view --run={stored}", "[viewer]"),
+    ],
+)
+def test_mistakes_get_one_message(tmp_path, capsys, monkeypatch, arguments, message):
+    monkeypatch.setitem(sys.modules, "viser", None)
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    stored = Path(__file__).parents[1] / "stored_runs" / "v1" / "splat"
+    with pytest.raises(SystemExit):
+        main([word.format(tmp=tmp_path, stored=stored) for word in arguments.split()])
+    assert message in capsys.readouterr().err
