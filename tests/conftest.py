@@ -1,27 +1,36 @@
+"""On a CPU, compiling takes most of the suite's time, so it is made as cheap as XLA allows. A GPU is unaffected."""
+
 import os
+import tempfile
 
 import jax
 import pytest
 
 # Test workers share the GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# The older emitters compile in half the time. XLA ignores an extra option that it does not know.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true")
 
 from pallas_kernels.dispatch import resolve
 
 
+def pytest_configure(config):
+    """One empty compilation cache for the session, which workers and subprocesses inherit."""
+    if not hasattr(config, "workerinput"):
+        cache = tempfile.TemporaryDirectory(prefix="nerfjax-tests-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["XDG_CACHE_HOME"] = cache.name
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and resolve("auto") != "pallas":
         pytest.skip("needs an NVIDIA GPU")
-
-
-@pytest.fixture(scope="session", autouse=True)
-def private_compilation_cache(tmp_path_factory):
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    # Unoptimised code compiles three times as fast, and runs several times slower.
+    quick = jax.default_backend() == "cpu" and not item.get_closest_marker("optimized")
+    jax.config.update("jax_disable_most_optimizations", quick)
 
 
 @pytest.fixture
 def quick_compilation():
-    """For programs that take far longer to compile than to run. A GPU gets the code that users run."""
-    jax.config.update("jax_disable_most_optimizations", jax.default_backend() == "cpu")
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
+    """The default now; only tests marked `optimized` go without."""

@@ -11,6 +11,8 @@ import nerfjax
 from nerfjax.cli.main import main
 from nerfjax.data.demo import demo_capture
 
+pytestmark = pytest.mark.optimized
+
 SHIFT, SCALE = np.array([4e5, -3e6, 20.0]), 7.0
 SMALL = ["--splat.max_splats=600", "--splat.sh_degree=1", "--background=black"]
 

@@ -16,6 +16,7 @@ from tests.training.flat_color import grey_capture
 SMALL = {"samples": 2048, "ray_steps": 64, "levels": 4, "log2_entries": 12, "finest_resolution": 40}
 
 
+@pytest.mark.optimized
 def test_the_hash_field_learns_colour_alpha_and_depth(tmp_path):
     capture = demo_capture(size=32, views=24)
     config = NerfConfig(occupancy_resolution=20, **SMALL)
@@ -35,6 +36,7 @@ def test_the_hash_field_learns_colour_alpha_and_depth(tmp_path):
         run.export(tmp_path / "scene.ply")
 
 
+@pytest.mark.optimized
 def test_the_frequency_baseline_learns_an_unbounded_scene(tmp_path):
     capture = grey_capture(levels=[200] * 3, held_out_level=200, size=12)
     config = NerfConfig(field="frequency", samples=1024, rate=1e-3)

@@ -11,8 +11,6 @@ import nerfjax
 from nerfjax.capacity import GrowingRenderer
 from nerfjax.geometry.lens import distort
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 CAMERA = nerfjax.Camera(np.eye(4), np.array([40.0, 42.0, 21.0, 18.5]), 48, 32)
 render = jax.jit(functools.partial(nerfjax.render_gaussians, background=(0.0, 0.0, 1.0), capacity=1024))
 
@@ -73,9 +71,9 @@ def test_overflow_is_loud_and_a_growing_renderer_gets_past_it():
     assert GrowingRenderer(draw, crowd, 1024)(CAMERA).alpha.min() > 0.99
 
 
+@pytest.mark.optimized
 def test_a_large_buffer_compiles_in_seconds():
     """On a CPU, an unrolled search that is fused into its users makes this take minutes."""
-    jax.config.update("jax_disable_most_optimizations", False)
     began = time.process_time()
     draw = jax.jit(functools.partial(nerfjax.render_gaussians, capacity=98_304))
     draw.lower(red_blobs(*[(0, 0, 2)] * 20_000), CAMERA.resized(100, 100)).compile()

@@ -11,8 +11,6 @@ from nerfjax.splat.config import ClassicConfig, McmcConfig, Rates
 from nerfjax.splat.gaussians import Gaussians
 from nerfjax.splat.mcmc import Mcmc, share_among
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 KEY = jax.random.PRNGKey(0)
 
 

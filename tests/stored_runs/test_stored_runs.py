@@ -23,7 +23,7 @@ def test_the_current_format_has_stored_runs():
 
 
 @pytest.mark.parametrize("folder", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
-def test_a_stored_run_renders_as_it_did_and_its_optimiser_restores(folder, quick_compilation):
+def test_a_stored_run_renders_as_it_did_and_its_optimiser_restores(folder):
     run, expected = nerfjax.Run(folder), np.load(folder / "view.npy")
     assert expected.std() > 0.05
     assert np.abs(run.render(next(iter(run.cameras.values()))).rgb - expected).max() < 0.01
