@@ -3,8 +3,9 @@
 import collections
 import contextlib
 import functools
+import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -101,12 +102,12 @@ def save_image(path: str | os.PathLike[str], rgb: Values) -> None:
 
 
 @contextlib.contextmanager
-def _opened(source: Path | np.ndarray) -> Iterator[Image.Image]:
+def _opened(source: Path | np.ndarray | Callable[[], bytes]) -> Iterator[Image.Image]:
     if isinstance(source, np.ndarray):
         yield Image.fromarray(source)
         return
     try:
-        with Path(source).open("rb") as file, Image.open(file) as image:
+        with io.BytesIO(source()) if callable(source) else Path(source).open("rb") as file, Image.open(file) as image:
             if image.format == "EPS":  # Pillow would run it, through Ghostscript.
                 raise UnidentifiedImageError
             # Pillow turns a TIFF upright as it reads it, and no other format.
