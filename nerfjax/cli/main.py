@@ -9,6 +9,7 @@ import contextlib
 import difflib
 import importlib
 import logging
+import re
 import shutil
 import sys
 import textwrap
@@ -20,6 +21,7 @@ from absl import flags as absl_flags
 
 import nerfjax
 from nerfjax.errors import InputError
+from nerfjax.limits import MAX_NESTING
 
 _COMMANDS = {
     "train": "Fit a scene to a capture, then score it on the held-out views.",
@@ -38,8 +40,8 @@ _HELP_FLAGS = {"-h", "-help", "--help"}
 _EXIT_INTERRUPTED = 130  # 128 + SIGINT, as shells report it
 _EXIT_BROKEN_PIPE = 141  # 128 + SIGPIPE
 _OUT_OF_MEMORY = (
-    "the device ran out of memory. Use smaller images (raise --downscale) or fewer splats "
-    "(lower --splat.max_splats), and check that no other process holds the GPU."
+    "out of memory. Check that no other process holds the GPU. Then raise --downscale, or lower "
+    "--image_memory_gib or the method's own size: --splat.max_splats, --nerf.samples or --drive.max_splats."
 )
 
 
@@ -58,8 +60,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         _exit(f"{error.filename}: is a file, and a folder is needed. Choose another --out.")
     except OSError as error:
         _exit(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    except (RuntimeError, ValueError) as error:  # JAX reports a failed allocation as either
-        if "RESOURCE_EXHAUSTED" not in str(error):
+    except (MemoryError, RuntimeError, ValueError) as error:  # JAX reports a failed allocation as any of these
+        if not (isinstance(error, MemoryError) or re.search("RESOURCE_EXHAUSTED|OUT_OF_MEMORY", str(error))):
             raise
         _exit(_OUT_OF_MEMORY)
 
@@ -145,6 +147,8 @@ def _with_flagfiles_first(arguments: list[str], including: tuple[Path, ...] = ()
         path = Path(filename).expanduser()
         if path.resolve() in including:
             raise InputError(f"{path}: this flag file includes itself.")
+        if len(including) == MAX_NESTING:
+            raise InputError(f"{path}: flag files are nested beyond the limit of {MAX_NESTING} levels.")
         from_files += _with_flagfiles_first(_read_flagfile(path), (*including, path.resolve()))
     return from_files + others
 

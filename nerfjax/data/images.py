@@ -14,7 +14,9 @@ import numpy as np
 import scipy.sparse
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from nerfjax import limits
 from nerfjax.data.capture import Frame
+from nerfjax.data.checks import checking
 from nerfjax.errors import InputError
 from nerfjax.geometry.camera import Camera, Lens, Values
 from nerfjax.geometry.lens import before_fold, distort, pixel_centres
@@ -110,9 +112,13 @@ def _opened(source: Path | np.ndarray | Callable[[], bytes]) -> Iterator[Image.I
         with io.BytesIO(source()) if callable(source) else Path(source).open("rb") as file, Image.open(file) as image:
             if image.format == "EPS":  # Pillow would run it, through Ghostscript.
                 raise UnidentifiedImageError
+            with checking(str(source)):
+                limits.check_size(*image.size)
             # Pillow turns a TIFF upright as it reads it, and no other format.
             undo = _UNDO_ORIENTATION.get(image.getexif().get(_ORIENTATION, 1)) if image.format == "TIFF" else None
             yield image if undo is None else image.transpose(undo)
+    except InputError:
+        raise
     except UnidentifiedImageError as error:
         raise InputError(f"{source}: not a readable image. Save it as PNG or JPEG, or remove it") from error
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
@@ -132,16 +138,15 @@ def _premultiplied(image: Image.Image) -> Image.Image:
 def _photo(frame: Frame, size: tuple[int, int]) -> np.ndarray:
     """Premultiplied RGBA. Streaming does this at every step, so it makes no copy that it can avoid."""
     with _opened(frame.image) as image:
-        stored_size, photo = image.size, _premultiplied(image)
+        if image.size != (frame.camera.width, frame.camera.height):
+            raise InputError(
+                f"{frame.name if isinstance(frame.image, np.ndarray) else frame.image}: the image is "
+                f"{image.width}x{image.height}, but its camera is {frame.camera.width}x{frame.camera.height}"
+            )
+        photo = _premultiplied(image)
         if photo.size != size:
             photo = photo.resize(size, Image.Resampling.BOX)
-        rgba = np.asarray(photo.convert("RGBA") if photo.mode == "RGB" else photo)
-    if stored_size != (frame.camera.width, frame.camera.height):
-        raise InputError(
-            f"{frame.name if isinstance(frame.image, np.ndarray) else frame.image}: the image is "
-            f"{stored_size[0]}x{stored_size[1]}, but its camera is {frame.camera.width}x{frame.camera.height}"
-        )
-    return rgba
+        return np.asarray(photo.convert("RGBA") if photo.mode == "RGB" else photo)
 
 
 def _masked_pixels(frame: Frame, size: tuple[int, int]) -> np.ndarray:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nerfjax.errors import InputError
+from nerfjax.limits import MAX_NESTING
 
 
 @contextlib.contextmanager
@@ -14,5 +15,7 @@ def blaming(place: Path | str) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"{place}: {error.strerror or error}") from error
+    except RecursionError:
+        raise InputError(f"{place}: it is nested beyond the limit of {MAX_NESTING} levels") from None
     except (ValueError, OverflowError) as error:
         raise InputError(f"{place}: {error}") from error

@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from nerfjax import limits
 from nerfjax.data.capture import check_camera
 from nerfjax.data.formats.blame import blaming
 from nerfjax.data.formats.camera_models import lens_and_distortion, parameter_names
@@ -76,7 +77,9 @@ def read_cameras(file: Path) -> dict[int, Camera]:
 
 def read_images(file: Path) -> list[PosedImage]:
     with blaming(file):
-        return list(_binary_images(file) if file.suffix == ".bin" else _text_images(file))
+        images = list(_binary_images(file) if file.suffix == ".bin" else _text_images(file))
+        limits.check_frames(len(images))
+    return images
 
 
 def read_points(file: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -122,7 +125,8 @@ def _binary_cameras(file: Path) -> Iterator[tuple[int, Camera]]:
 
 def _binary_images(file: Path) -> Iterator[PosedImage]:
     with file.open("rb") as stream:
-        for _ in range(_read_count(stream, _IMAGE.size)):
+        limits.check_frames(count := _read_count(stream, _IMAGE.size))
+        for _ in range(count):
             _, *pose, camera_id = _unpack(stream, _IMAGE)
             name = b"".join(iter(lambda: stream.read(1).strip(b"\0"), b""))
             stream.seek(_read_count(stream, _OBSERVATION_BYTES) * _OBSERVATION_BYTES, os.SEEK_CUR)

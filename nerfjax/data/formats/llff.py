@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nerfjax import limits
 from nerfjax.data.capture import check_camera
 from nerfjax.data.formats.blame import blaming
 from nerfjax.data.formats.listing import Listing, Shot
@@ -40,6 +41,7 @@ def _read_rows(file: Path) -> np.ndarray:
         rows = np.lib.format.open_memmap(file, "r")  # mapped, so that a false header allocates nothing
     if rows.shape[1:] != (_ROW_SIZE,) or rows.dtype.kind not in "fiu":
         raise InputError(f"expected {_ROW_SIZE} numbers per photo, not {rows.dtype} of shape {rows.shape}")
+    limits.check_frames(len(rows))
     return np.array(rows, np.float64)
 
 

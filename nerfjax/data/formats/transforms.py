@@ -1,16 +1,17 @@
 """`transforms*.json`, as Blender's NeRF scenes, Instant-NGP and nerfstudio write it."""
 
 import dataclasses
-import json
 import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from nerfjax import limits
 from nerfjax.data.capture import check_camera
 from nerfjax.data.formats.blame import blaming
 from nerfjax.data.formats.camera_models import COEFFICIENTS, lens_and_distortion
+from nerfjax.data.formats.json_file import read_json
 from nerfjax.data.formats.listing import Listing, Shot
 from nerfjax.data.formats.photos import PhotoFinder
 from nerfjax.data.formats.point_cloud import read_point_cloud
@@ -89,10 +90,11 @@ def _find_files(source: Path) -> list[Path]:
 
 
 def _parse(file: Path) -> _Json:
-    with blaming(file), blaming("not valid UTF-8 JSON"):
-        document = json.loads(file.read_text(encoding="utf-8-sig"))
+    document = read_json(file)
     if not isinstance(document, dict) or not isinstance(document.get("frames"), list):
         raise InputError(f'{file}: it has no "frames" list, so it is not a transforms file')
+    with blaming(file):
+        limits.check_frames(len(document["frames"]))
     return document
 
 
