@@ -4,21 +4,28 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 
 from nerfjax.errors import InputError
 from nerfjax.geometry.camera import Camera
+from nerfjax.geometry.padding import middle, padded_camera
 from nerfjax.method import Rendering
 from pallas_kernels.bin_tiles import MAX_CAPACITY
 
 SMALLEST = 1024
+EXACT_IMAGE_SIZES = 4
 
 
 def capacity_for(demand: int) -> int:
     """The least of 1024, 1536, 2048, 3072, 4096, ... that holds `demand`."""
     if demand > MAX_CAPACITY:
         raise InputError(f"one view needs over {MAX_CAPACITY:,} buffer entries; use smaller images or fewer splats")
-    power = max(SMALLEST, 1 << (demand - 1).bit_length())
-    return power * 3 // 4 if SMALLEST < demand <= power * 3 // 4 else power
+    return _rung(demand, SMALLEST)
+
+
+def _rung(value: int, lowest: int) -> int:
+    power = max(lowest, 1 << (value - 1).bit_length())
+    return power * 3 // 4 if lowest < value <= power * 3 // 4 else power
 
 
 class GrowingRenderer:
@@ -33,3 +40,31 @@ class GrowingRenderer:
         while overflow := int((rendering := self._render(self._scene, camera, self._capacity)).overflow):
             self._capacity = capacity_for(self._capacity + overflow)
         return rendering
+
+
+class ImageSizes:
+    """Where each photo has a size of its own, the first few are kept, and the rest are rounded up the ladder."""
+
+    def __init__(self) -> None:
+        self._exact: set[tuple[int, int]] = set()
+
+    def holding(self, width: int, height: int) -> tuple[int, int]:
+        if len(self._exact) < EXACT_IMAGE_SIZES:
+            self._exact.add((width, height))
+        return (width, height) if (width, height) in self._exact else (_rung(width, 32), _rung(height, 32))
+
+
+class AnySizeRenderer(GrowingRenderer):
+    """Compiles for a bounded number of image sizes, by drawing a larger view and cropping it."""
+
+    def __init__(self, render: Callable[[Any, Camera, int], Rendering], scene: Any, capacity: int) -> None:
+        super().__init__(render, scene, capacity)
+        self._sizes = ImageSizes()
+
+    def __call__(self, camera: Camera) -> Rendering:
+        padded = padded_camera(camera, *self._sizes.holding(camera.width, camera.height))
+        rendering = super().__call__(padded)
+        if padded is camera:
+            return rendering
+        area = middle((camera.height, camera.width), rendering.alpha.shape)
+        return jax.tree.map(lambda x: np.asarray(x)[area] if x.ndim else x, rendering)  # NumPy compiles nothing.

@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Int, UInt8
 from nerfjax.data.capture import Capture, Frame
 from nerfjax.data.images import View, load_views
 from nerfjax.geometry.camera import Camera, Lens, Values
+from nerfjax.geometry.padding import padded_camera, padded_image
 from nerfjax.tracing import Stage, stage
 
 BYTES_PER_PIXEL = 5
@@ -74,7 +75,7 @@ class Feed:
             (c.lens, c.width, c.height) != (lens, width, height) for c in cameras
         )
         cameras = [c.without_lens() if lens == "pinhole" else c for c in cameras]
-        cameras = [dataclasses.replace(c, width=width, height=height, lens=lens) for c in cameras]
+        cameras = [dataclasses.replace(padded_camera(c, width, height), lens=lens) for c in cameras]
         self._cameras = jax.tree.map(lambda *leaves: np.array(leaves, np.float32), *cameras)
         rng, count = np.random.default_rng(seed), len(cameras)
         self._order = np.concatenate([rng.permutation(count) for _ in range(steps // count + 1)])
@@ -131,10 +132,10 @@ class Feed:
             return self._views(_stack([pixels[index] for index in due]), due, np.arange(self._window))
 
     def _upload(self, indices: Iterable[int]) -> Iterator[_Pixels]:
-        frames, size = (self._frames[index] for index in indices), (self._cameras.height, self._cameras.width)
+        frames, size = (self._frames[index] for index in indices), (self._cameras.width, self._cameras.height)
         for view in load_views(frames, self._downscale, keep_lens=self._cameras.lens != "pinhole"):
             mask = np.ones(view.rgba.shape[:2], bool) if self._masked and view.mask is None else view.mask
-            yield jax.device_put(_Pixels(_padded(view.rgba, size), None if mask is None else _padded(mask, size)))
+            yield jax.device_put(jax.tree.map(lambda image: padded_image(image, *size), _Pixels(view.rgba, mask)))
 
     def _views(self, stack: _Pixels, indices: np.ndarray, order: np.ndarray) -> Views:
         cameras = jax.tree.map(lambda leaf: leaf[indices], self._cameras)
@@ -148,14 +149,6 @@ def _shared_lens(cameras: Sequence[Camera]) -> Lens:
     if lenses == {"pinhole", "opencv"}:
         return "opencv"
     return lenses.pop() if len(lenses) == 1 else "pinhole"
-
-
-def _padded(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    if image.shape[:2] == size:
-        return image
-    padded = np.zeros(size + image.shape[2:], image.dtype)
-    padded[: image.shape[0], : image.shape[1]] = image
-    return padded
 
 
 @jax.jit(donate_argnums=0)

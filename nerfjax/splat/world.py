@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nerfjax.capacity import GrowingRenderer
+from nerfjax.capacity import AnySizeRenderer
 from nerfjax.data.capture import Normalization
 from nerfjax.geometry.camera import Camera
 from nerfjax.method import Rendering
@@ -29,7 +29,7 @@ def world_renderer(
     centring = Normalization(shift=(-x, -y, -z))
     centred = gaussians._replace(means=centring.points(np.asarray(gaussians.means)).astype(np.float32))
     draw = functools.partial(render_gaussians, antialiased=antialiased, implementation=implementation)
-    renderer = GrowingRenderer(
+    renderer = AnySizeRenderer(
         lambda scene, camera, size: draw(scene, camera, capacity=size), centred, 4 * len(centred.means)
     )
     return lambda camera: renderer(centring.camera(camera))

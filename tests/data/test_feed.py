@@ -50,9 +50,16 @@ def test_mixed_sizes_are_padded_and_masked_with_their_own_intrinsics(memory):
     for views in jax.device_get([feed.views(0), feed.views(1)]):
         assert views.images.shape[1:] == (16, 16, 4)
         assert (views.masks == views.images.any(axis=-1)).all()
-        found.update(zip(views.masks.sum(axis=(1, 2)), views.cameras.intrinsics[:, 2], strict=True))
+        found.update(
+            zip(
+                views.masks.sum(axis=(1, 2)),
+                views.masks[:, 8].argmax(axis=1),
+                views.cameras.intrinsics[:, 2],
+                strict=True,
+            )
+        )
     feed.close()
-    assert found == {(256, 8), (144, 6)}
+    assert found == {(256, 0, 8), (144, 2, 2 + 6)}
 
 
 def test_extras_go_to_the_device_once():
