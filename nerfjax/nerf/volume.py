@@ -40,8 +40,6 @@ def lattice_for(steps: int, unbounded: bool) -> Lattice:
 
 def place_volume(samples: Sequence[View], unbounded: bool, radius: float | None) -> Volume:
     """Centres the box on what the cameras look at. A bounded one is a little wider than their views there."""
-    if not any(shown_pixels(view).any() for view in samples):
-        raise InputError("the photos show nothing: all is transparent or masked out. Check their alpha and masks")
     cameras = [view.camera for view in samples]
     positions, focus = np.array([camera.position for camera in cameras]), focus_point(cameras)
     if focus is None:

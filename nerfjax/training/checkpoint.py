@@ -3,8 +3,11 @@
 Arrays are saved from the host, so a checkpoint says nothing of the device that made it.
 """
 
+import contextlib
 import dataclasses
+import re
 import shutil
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -46,8 +49,9 @@ class Checkpoints:
         """Copies the state to the host, then writes it in the background."""
         with stage(Stage.CHECKPOINT):
             self.wait()
-            # On a CPU `device_get` shares memory with the state, which the next step overwrites.
-            state = jax.tree.map(lambda x: x.copy(), jax.device_get(state))
+            state = jax.device_get(state)
+            if jax.default_backend() == "cpu":  # There it shares memory with the state, which the next step overwrites.
+                state = jax.tree.map(lambda x: x.copy(), state)
         writer = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
         self._writing = writer.submit(self._write, state, history)
         writer.shutdown(wait=False)
@@ -58,19 +62,20 @@ class Checkpoints:
             writing.result()
 
     def history(self) -> History:
-        fields = self._read("history", ocp.args.JsonRestore())
-        check_format_version(fields.pop("format_version"), self._folder)
-        return History(**fields)
+        with self._reading("history", ocp.args.JsonRestore()) as fields:
+            check_format_version(fields.pop("format_version"), self._folder)
+            return History(**fields)
 
     def model(self) -> tuple[Arrays, Arrays]:
         """The latest `params` and `aux`, on the host."""
-        model = self._read("model", ocp.args.PyTreeRestore())
-        return model["params"], model["aux"]
+        with self._reading("model", ocp.args.PyTreeRestore()) as model:
+            return model["params"], model["aux"]
 
     def restore(self, like: TrainState) -> TrainState:
-        saved = self._read("optimizer", ocp.args.PyTreeRestore())
-        opt_state = jax.tree.map_with_path(lambda path, _: saved["opt_state"][_name(path)], like.opt_state)
-        return jax.device_put(like._replace(step=saved["step"], opt_state=opt_state, key=saved["key"]))
+        with self._reading("optimizer", ocp.args.PyTreeRestore()) as saved:
+            opt_state = jax.tree.map_with_path(lambda path, _: saved["opt_state"][_name(path)], like.opt_state)
+            state = like._replace(step=saved["step"], opt_state=opt_state, key=saved["key"])
+        return jax.device_put(state)
 
     def _write(self, state: TrainState, history: History) -> None:
         opt_state = {_name(path): x for path, x in jax.tree.leaves_with_path(state.opt_state)}
@@ -83,20 +88,28 @@ class Checkpoints:
         try:
             _checkpointer().save(path, items)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            self._remove_all_but(self.latest())
             raise InputError(
                 f"{path}: cannot write the checkpoint; any earlier one is intact. {_brief(error)}"
             ) from error
-        for older in self._folder.iterdir():
-            if older != path and older.name.partition(".")[0].isdecimal():
-                shutil.rmtree(older)
+        self._remove_all_but(history.step)
 
-    def _read(self, item: str, arguments: Any) -> Any:
+    def _remove_all_but(self, step: int | None) -> None:
+        """Older checkpoints, and what is left of those that were never finished."""
+        for path in self._folder.glob("*"):
+            if path.name != str(step) and re.fullmatch(r"\d+(\.orbax.*)?", path.name):
+                shutil.rmtree(path, ignore_errors=True)
+
+    @contextlib.contextmanager
+    def _reading(self, item: str, arguments: Any) -> Iterator[Any]:
         step = self.latest()
         if step is None:
             raise InputError(f"{self._folder.parent}: this run has no checkpoint yet. Finish it with `train --resume`")
         path = self._folder / str(step)
         try:
-            return _checkpointer().restore(path, ocp.args.Composite(**{item: arguments}))[item]
+            yield _checkpointer().restore(path, ocp.args.Composite(**{item: arguments}))[item]
+        except InputError:
+            raise
         except Exception as error:  # Orbax raises many kinds, the bare one among them.
             raise InputError(f"{path}: this checkpoint is damaged. {_brief(error)}") from error
 

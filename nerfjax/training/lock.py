@@ -2,11 +2,14 @@
 
 import contextlib
 import fcntl
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from nerfjax.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
@@ -21,6 +24,8 @@ def claiming(folder: Path) -> Iterator[None]:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"{folder}: another process is training into it. Wait, or choose another --out") from None
+        except OSError as error:  # Some clusters' file systems have no locks.
+            logger.info(f"{folder} cannot be locked ({error.strerror}), so start no other run in it.")
         try:
             yield
         finally:

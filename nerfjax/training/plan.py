@@ -67,6 +67,11 @@ def complete(capture: Capture, samples: Sequence[View], config: TrainConfig, met
     method, views = methods.configured_by(method_config), len(capture.training_frames)
     transparent = any((view.rgba[..., 3] < 255).any(where=True if view.mask is None else view.mask) for view in samples)
     footage = Footage(views, int(views * np.mean([shown_pixels(view).sum() for view in samples])), transparent)
+    if not any(shown_pixels(view).any() for view in samples):
+        raise InputError(
+            f"{capture.source or 'the capture'}: its photos show nothing, since all is transparent or masked out. "
+            "Check their alpha and masks"
+        )
     config = dataclasses.replace(
         config,
         steps=config.steps or method.default_steps(footage),

@@ -1,5 +1,6 @@
 """Tells of training as it goes: a progress bar, `log.jsonl` and, if asked, curves."""
 
+import itertools
 import json
 import math
 import time
@@ -9,6 +10,7 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
+from nerfjax.data.formats.blame import blaming
 from nerfjax.training.curves import Curves
 from nerfjax.training.step import Report, Stepper
 
@@ -23,7 +25,7 @@ class Progress:
     ) -> None:
         _drop_lines_after(log, start)
         self._curves = Curves(log) if curves else None
-        self._log, self._stepper, self._total, self._step = log.open("a", buffering=1), stepper, total, start
+        self._log, self._stepper, self._total, self._step = log.open("ab", buffering=0), stepper, total, start
         self._began = time.perf_counter() - seconds
         self._console = Console(stderr=True, quiet=not show)
         self._bar = progress.Progress(
@@ -59,7 +61,8 @@ class Progress:
         finite = {name: value if math.isfinite(value) else None for name, value in logged.items()}
         counts = {"capacity": self._stepper.capacity, "skipped": int(report.tally.skipped)}
         entry = {"step": step, "seconds": round(self.seconds, 3), **finite, **counts}
-        self._log.write(json.dumps(entry) + "\n")
+        with blaming(self._log.name):
+            self._log.write(json.dumps(entry).encode() + b"\n")
         if self._curves:
             self._curves.add(entry)
 
@@ -75,7 +78,14 @@ class Progress:
 
 
 def _drop_lines_after(log: Path, step: int) -> None:
-    """A killed run has logged past its checkpoint, perhaps to the middle of a line."""
+    """A killed run has logged past its checkpoint, perhaps to the middle of a line; a power cut can leave zeros."""
+
+    def is_kept(line: bytes) -> bool:
+        try:
+            return line.endswith(b"\n") and json.loads(line)["step"] <= step
+        except ValueError:
+            return False
+
     log.touch()
     with log.open("rb+") as file:
-        file.truncate(sum(len(x) for x in file if x.endswith(b"\n") and json.loads(x)["step"] <= step))
+        file.truncate(sum(map(len, itertools.takewhile(is_kept, file))))

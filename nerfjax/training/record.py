@@ -10,6 +10,8 @@ import numpy as np
 
 from nerfjax import environment, methods
 from nerfjax.data.capture import Capture, Normalization
+from nerfjax.data.formats.json_file import read_json
+from nerfjax.data.formats.replacing import replacing
 from nerfjax.errors import InputError
 from nerfjax.geometry.camera import Camera
 from nerfjax.training.config import TrainConfig, choose_implementation
@@ -55,9 +57,9 @@ class Record:
         if not (folder / RECORD).is_file():
             raise InputError(f"{folder}: not a run, since it has no {RECORD}. Give the --out of `nerfjax train`")
         try:
-            record = _read_json(folder / RECORD)
+            record = read_json(folder / RECORD)
             check_format_version(record["format_version"], folder / RECORD)
-            cameras = _read_json(folder / CAMERAS) if (folder / CAMERAS).exists() else {}
+            cameras = read_json(folder / CAMERAS) if (folder / CAMERAS).exists() else {}
             return cls(
                 record["data"],
                 _from_dict(TrainConfig, record["config"]),
@@ -65,7 +67,7 @@ class Record:
                 Normalization(**record["normalization"] | {"shift": tuple(record["normalization"]["shift"])}),
                 {name: _camera(fields) for name, fields in cameras.items()},
             )
-        except (KeyError, TypeError) as error:
+        except (AttributeError, KeyError, TypeError) as error:
             raise InputError(f"{folder / RECORD}: an entry is missing or wrong ({error}). Restore the file") from None
 
     def check_capture(self, capture: Capture, folder: Path) -> None:
@@ -86,16 +88,8 @@ def check_format_version(version: int, path: Path) -> None:
 
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
     """Whole or not at all."""
-    partial = path.with_suffix(".partial")
-    partial.write_text(json.dumps(value, indent=indent, default=lambda x: np.asarray(x).tolist()) + "\n")
-    partial.replace(path)
-
-
-def _read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path}: not valid JSON ({error}). Restore the file") from None
+    with replacing(path) as partial:
+        partial.write_text(json.dumps(value, indent=indent, default=lambda x: np.asarray(x).tolist()) + "\n")
 
 
 def _from_dict(config_type: Any, values: dict[str, Any]) -> Any:

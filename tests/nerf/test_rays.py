@@ -67,11 +67,6 @@ def test_a_radius_that_puts_the_subject_out_of_reach_stops_the_run(orbit, unboun
     assert place_volume(orbit, unbounded, 0.5).radius == 0.5
 
 
-def test_photos_that_show_nothing_stop_the_run(orbit):
-    with pytest.raises(nerfjax.InputError, match="show nothing"):
-        place_volume([view._replace(rgba=0 * view.rgba) for view in orbit], unbounded=False, radius=None)
-
-
 def test_space_that_too_few_photos_show_is_ruled_out():
     def looking_along_z(x):
         pose = np.eye(4)
