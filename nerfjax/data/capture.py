@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +25,7 @@ class Frame:
 
     Attributes:
         name: unique in its capture; for a file, its path from the capture's folder.
-        image: a file, or [height, width, 3 or 4] uint8 with straight alpha.
+        image: a file, a function that returns a file's bytes, or [height, width, 3 or 4] uint8 with straight alpha.
         mask: a file or [height, width]; pixels where it is zero are neither trained on nor scored.
         held_out: scored, and never trained on.
         number: in a drive, which moment it belongs to; all of a rig's sensors count alike.
@@ -33,7 +33,7 @@ class Frame:
 
     name: str
     camera: Camera
-    image: Path | np.ndarray
+    image: Path | np.ndarray | Callable[[], bytes]
     mask: Path | np.ndarray | None = None
     held_out: bool = False
     number: int | None = None
@@ -183,8 +183,8 @@ class Capture:
 
 def _check_pixels(frame: Frame) -> None:
     image, mask, size = frame.image, frame.mask, (frame.camera.height, frame.camera.width)
-    image_fits = isinstance(image, np.ndarray) and image.shape in ((*size, 3), (*size, 4))
-    if not (isinstance(image, str | os.PathLike) or (image_fits and image.dtype == np.uint8)):
+    image_fits = isinstance(image, np.ndarray) and image.shape in ((*size, 3), (*size, 4)) and image.dtype == np.uint8
+    if not (isinstance(image, str | os.PathLike) or callable(image) or image_fits):
         raise InputError(
             f"the image must be a path or a NumPy uint8 array of shape {(*size, 3)} or {(*size, 4)}, "
             f"not {describe(image)}"

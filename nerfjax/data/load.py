@@ -5,13 +5,13 @@ from pathlib import Path
 
 from nerfjax.data.capture import Capture
 from nerfjax.data.demo import demo_capture, street
-from nerfjax.data.formats import colmap, kitti, llff, transforms
+from nerfjax.data.formats import colmap, kitti, llff, ncore, transforms
 from nerfjax.data.formats.drive_log import DriveLog
 from nerfjax.data.formats.listing import Listing
 from nerfjax.errors import InputError
 from nerfjax.geometry.camera import Camera
 
-_FORMATS = (transforms, colmap, llff, kitti)  # in order of precedence, for folders that hold several
+_FORMATS = (ncore, transforms, colmap, llff, kitti)  # in order of precedence, for folders that hold several
 
 
 def load_capture(source: str | os.PathLike[str]) -> Capture:
