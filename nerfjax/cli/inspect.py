@@ -1,7 +1,9 @@
-"""Show what is read from a capture: its frames, cameras, split and seed points."""
+"""Show what is read from a capture: its frames, cameras, split, seed points, sweeps and actors."""
 
 import collections
 import json
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,22 +13,39 @@ from rich.table import Table
 from rich.text import Text
 
 from nerfjax.data.capture import Capture, Frame
+from nerfjax.data.drive import Actor, Rig
 from nerfjax.data.load import load_capture
+from nerfjax.data.overlay import draw_overlay
+from nerfjax.data.pictures import picture_names
 
 _MOST_LISTED = 5
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
-    absl_flags.DEFINE_string("data", "demo", "A capture's folder or file, or 'demo'.", flag_values=flags)
+    absl_flags.DEFINE_string("data", "demo", "A capture's folder or file, demo or demo-street.", flag_values=flags)
     absl_flags.DEFINE_bool("json", False, "Print every frame as JSON, and nothing else.", flag_values=flags)
+    absl_flags.DEFINE_string("out", None, "A folder for photos with LiDAR and boxes drawn on.", flag_values=flags)
+    absl_flags.DEFINE_integer("frames", 8, "How many of each camera's to draw.", lower_bound=1, flag_values=flags)
 
 
 def run(flags: absl_flags.FlagValues) -> None:
     capture = load_capture(flags.data)
+    drawn = _draw(capture, Path(flags.out).expanduser(), flags.frames) if flags.out else None
     if flags.json:
         print(json.dumps(_capture_record(capture), indent=2))
     else:
-        Console().print(_summary(capture))
+        Console().print(_summary(capture, drawn))
+
+
+def _draw(capture: Capture, out: Path, count: int) -> str:
+    chosen = []
+    for sensor in sorted({int(frame.camera.sensor) for frame in capture.frames}):
+        frames = [frame for frame in capture.frames if frame.camera.sensor == sensor]
+        chosen += [frames[i] for i in np.unique(np.linspace(0, len(frames) - 1, count).round().astype(int))]
+    out.mkdir(parents=True, exist_ok=True)
+    for frame, name in zip(chosen, picture_names([frame.name for frame in chosen]), strict=True):
+        draw_overlay(capture, frame).save(out / f"overlay_{name}", compress_level=1)  # never a photo's own name
+    return f"{len(chosen)} in {out}"
 
 
 def _capture_record(capture: Capture) -> dict[str, Any]:
@@ -34,12 +53,12 @@ def _capture_record(capture: Capture) -> dict[str, Any]:
         "format": capture.format,
         "source": capture.source,
         "points": len(capture.points),
-        "lidar_sweeps": 0,
-        "actors": 0,
+        "lidar_sweeps": len(capture.sweeps),
+        "actors": len(capture.actors),
         "depth_range": capture.depth_range,
         "skipped": capture.skipped,
         "notes": capture.notes,
-        "frames": [_frame_record(frame) for frame in capture.frames],
+        "frames": [_frame_record(frame) | _timing(frame, capture.rig) for frame in capture.frames],
     }
 
 
@@ -58,7 +77,40 @@ def _frame_record(frame: Frame) -> dict[str, Any]:
     }
 
 
-def _summary(capture: Capture) -> Table:
+def _timing(frame: Frame, rig: Rig | None) -> dict[str, Any]:
+    camera = frame.camera
+    times = {"time": camera.time, "readout": camera.readout.tolist(), "exposure_time": camera.exposure_time}
+    return {"camera": [*rig.cameras][int(camera.sensor)], "number": frame.number, **times} if rig else {}
+
+
+def _drive_rows(capture: Capture) -> dict[str, str]:
+    if not (capture.ego and capture.rig):
+        return {}
+    metres = np.linalg.norm(np.diff(capture.ego.positions, axis=0), axis=1).sum()
+    lidars = [f"{name}: {lidar.beams} beams by {lidar.columns} columns" for name, lidar in capture.rig.lidars.items()]
+    sweeps = (
+        f"{len(capture.sweeps)}: {len(capture.training_sweeps)} for training, {len(capture.held_out_sweeps)} held out"
+    )
+    return {
+        "Drive": f"{metres:.1f} m in {np.ptp(capture.ego.times):.1f} s, seen by {', '.join(capture.rig.cameras)}",
+        "Sweeps": "\n".join([sweeps, *lidars]) if capture.sweeps else "none",
+        "Actors": _describe_actors(capture.actors),
+    }
+
+
+def _describe_actors(actors: Sequence[Actor]) -> str:
+    labels = collections.Counter(actor.label for actor in actors)
+    travel = {actor: np.linalg.norm(np.ptp(actor.trajectory.positions, axis=0)) for actor in actors}
+    farthest = sorted(actors, key=lambda actor: -travel[actor])
+    lines = [f"id {actor.id}, {actor.label}, moves {travel[actor]:.1f} m" for actor in farthest]
+    return (
+        ", ".join(f"{count} {label}" for label, count in labels.most_common()) + "\n" + _first_few(lines)
+        if actors
+        else "none"
+    )
+
+
+def _summary(capture: Capture, drawn: str | None) -> Table:
     training, held_out = len(capture.training_frames), len(capture.held_out_frames)
     masked = sum(frame.mask is not None for frame in capture.frames)
     extent = np.ptp([frame.camera.position for frame in capture.frames], axis=0)
@@ -69,11 +121,13 @@ def _summary(capture: Capture) -> Table:
         "Frames": f"{len(capture.frames)}: {training} for training, {held_out} held out",
         "Cameras": _first_few([f"{count} of {camera}" for camera, count in cameras.most_common()]),
         "Camera spread": " x ".join(f"{side:.3g}" for side in extent),
+        **_drive_rows(capture),
         "Masks": f"{masked} frames" if masked else None,
         "Seed points": f"{len(capture.points):,}" if len(capture.points) else "none",
         "Depths": "{:.3g} to {:.3g}".format(*capture.depth_range) if capture.depth_range else None,
         "Skipped": _first_few(list(capture.skipped)),
         "Notes": "\n".join(capture.notes),
+        "Overlays": drawn or ("add --out=DIR to see LiDAR and boxes on the photos" if capture.ego else None),
     }
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)

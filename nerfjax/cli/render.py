@@ -69,7 +69,7 @@ def run(flags: absl_flags.FlagValues) -> None:
 
 def _check_spares_photos(out: Path, names: Sequence[str], cameras: str | None) -> None:
     """Pictures are named after photos, so inside the capture they could replace them."""
-    if cameras in (None, "demo"):
+    if cameras is None or not Path(cameras).expanduser().exists():  # a built-in capture
         return
     capture = Path(cameras).expanduser().resolve()
     if out.resolve().is_relative_to(capture if capture.is_dir() else capture.parent):

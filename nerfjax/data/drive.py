@@ -174,10 +174,13 @@ class Actor:
         start, end = self.lifetime
         return np.logical_and(start <= time, time <= end)
 
+    @property
+    def local_corners(self) -> np.ndarray:
+        """[8, 3] in the box's frame. Bits 2, 1 and 0 of a corner's index say front, left and top."""
+        return np.array([*itertools.product((-0.5, 0.5), repeat=3)]) * self.size
+
     def corners(self, time: float) -> np.ndarray:
-        """[8, 3] in the world. Bits 2, 1 and 0 of a corner's index say front, left and top."""
-        local = np.array([*itertools.product((-0.5, 0.5), repeat=3)]) * self.size
-        return np.asarray(poses.transform(self.trajectory.at(time), local))
+        return np.asarray(poses.transform(self.trajectory.at(time), self.local_corners))
 
     def contains(self, points: np.ndarray, times: np.ndarray | float, margin: float = 0.0) -> np.ndarray:
         """Whether each of `points` [n, 3] is in the box, grown by `margin` on every side, at its own time."""

@@ -3,12 +3,12 @@
 import collections
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from nerfjax.data.images import THREADS, save_image
+from nerfjax.data.background import background_jobs
+from nerfjax.data.images import save_image
 from nerfjax.geometry.camera import Values
 
 
@@ -30,14 +30,5 @@ def picture_names(frame_names: Sequence[str]) -> list[str]:
 @contextlib.contextmanager
 def picture_writer() -> Iterator[Callable[[Path, Values], None]]:
     """A `save_image` that encodes in threads, a bounded number behind: a PNG takes far longer than a render."""
-    pending: collections.deque[Future[None]] = collections.deque()
-
-    def save(path: Path, rgb: Values) -> None:
-        pending.append(pool.submit(save_image, path, np.asarray(rgb)))
-        if len(pending) > 2 * THREADS:
-            pending.popleft().result()
-
-    with ThreadPoolExecutor(THREADS, thread_name_prefix="pictures") as pool:
-        yield save
-    for picture in pending:
-        picture.result()
+    with background_jobs() as submit:
+        yield lambda path, rgb: submit(save_image, path, np.asarray(rgb))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from nerfjax.geometry import poses
 from nerfjax.geometry.arrays import Values, namespace
 from nerfjax.geometry.camera import Camera
 
@@ -44,6 +45,14 @@ def distort(camera: Camera, xy: Values) -> Values:
         ],
         axis=-1,
     )
+
+
+def project(camera: Camera, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pixel coordinates [..., 2] and depths of points in the world, on the host. NaN where the lens sees none."""
+    local = np.asarray(poses.transform(poses.invert(camera.world_from_camera), points))
+    ideal = local[..., :2] / np.where(local[..., 2:] > 0, local[..., 2:], np.nan)
+    pixels = distort(camera, ideal) * camera.intrinsics[:2] + camera.intrinsics[2:]
+    return np.where(before_fold(camera, ideal)[..., None], pixels, np.nan), local[..., 2]
 
 
 def before_fold(camera: Camera, xy: Values) -> Values:

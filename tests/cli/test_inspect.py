@@ -3,9 +3,11 @@ import json
 import numpy as np
 import pytest
 from absl import flags as absl_flags
+from PIL import Image
 
 from nerfjax.cli import inspect
 from tests.data.tiny_captures import POSE, write_colmap_text, write_photos
+from tests.data.tiny_kitti import write_tracking
 
 
 @pytest.fixture
@@ -39,3 +41,16 @@ def test_the_summary_keeps_names_as_text(run_inspect):
     assert "1 for training, 1 held out" in summary
     assert "2 of 16x12 opencv" in summary
     assert "images/[bold]c.png" in summary
+
+
+def test_a_drive_is_counted_and_drawn(run_inspect, tmp_path):
+    drive, out = write_tracking(tmp_path / "kitti"), tmp_path / "drawn"
+    record = json.loads(run_inspect(f"--data={drive}", "--json", f"--out={out}", "--frames=2"))
+    assert [record[key] for key in ("format", "lidar_sweeps", "actors")] == ["kitti-tracking", 4, 1]
+    assert [record["frames"][5][key] for key in ("camera", "number", "time")] == ["image_03", 1, 0.1]
+    assert "id 0, Car, moves 0.0 m" in run_inspect(f"--data={drive}")
+    first, last = (np.asarray(Image.open(file)) != (255, 165, 0) for file in sorted(out.iterdir())[:2])
+    zoom = len(first) // 12
+    # At first there is only the point on the wall, 20 m ahead and half a metre to the left camera's right.
+    assert np.argwhere(first.any(axis=-1)).mean(axis=0) == pytest.approx([6 * zoom, 8.5 * zoom], abs=1)
+    assert last[8 * zoom :, 10 * zoom :].sum() > 1000

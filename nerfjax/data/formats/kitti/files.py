@@ -90,7 +90,7 @@ class Calibration:
 
     def projection(self, key: str) -> np.ndarray:
         matrix = self.matrix(key)
-        if min(matrix[0, 0], matrix[1, 1]) <= 0 or matrix[2, 2] != 1:
+        if min(matrix[0, 0], matrix[1, 1]) <= 0 or np.abs(np.tril(matrix[:, :3], -1)).max() > 1e-6:
             raise InputError(f"{self.file}: {key} is not a rectified camera's projection. Restore the file")
         return matrix
 

@@ -1,12 +1,15 @@
 """KITTI's GPS/IMU records: latitude and longitude in degrees, altitude, then roll, pitch and yaw in radians."""
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from nerfjax.errors import InputError
 from nerfjax.geometry import poses
+from nerfjax.geometry.trajectory import Trajectory
 
 POSE_COLUMNS = 6
 
+_COLUMNS = 30
 _EARTH_RADIUS = 6378137.0
 
 
@@ -18,3 +21,15 @@ def to_poses(records: np.ndarray) -> np.ndarray:
     radius = _EARTH_RADIUS * np.cos(latitude[0])
     mercator = np.column_stack([radius * longitude, radius * np.arcsinh(np.tan(latitude)), records[:, 2]])
     return poses.mount(mercator - mercator[0], records[:, 3:])
+
+
+def from_trajectory(ego: Trajectory) -> np.ndarray:
+    """[n, 30] records of a drive that starts at latitude and longitude 0. Accelerations and accuracies are 0."""
+    east, north, up = ego.positions.T
+    records = np.zeros((len(east), _COLUMNS))
+    records[:, 0], records[:, 1] = np.degrees([np.arctan(np.sinh(north / _EARTH_RADIUS)), east / _EARTH_RADIUS])
+    records[:, 2], records[:, 3:6] = up, Rotation.from_matrix(ego.poses[:, :3, :3]).as_euler("xyz")
+    velocity, spin = ego.velocity(ego.times)
+    own_velocity, own_spin = (poses.rotate(poses.invert(ego.poses), vector) for vector in (velocity, spin))
+    records[:, 6:8], records[:, 8:11], records[:, 17:23] = velocity[:, [1, 0]], own_velocity, np.tile(own_spin, 2)
+    return records

@@ -49,7 +49,7 @@ def read(drive: Path) -> DriveLog:
     labels = drive / "tracklet_labels.xml"
     boxes = _read_tracklets(labels, ego_from_velodyne) if labels.is_file() else []
     timed_poses = {number: pose for number, pose in ego_poses.items() if number in times}
-    return Recording("kitti-raw", drive, times, timed_poses, photos, {"velodyne": scans}, boxes).log()
+    return Recording("kitti-raw", drive, times, timed_poses, photos, {"velodyne": scans}, boxes, scans.times).log()
 
 
 def _calibration(drive: Path, name: str) -> Calibration:

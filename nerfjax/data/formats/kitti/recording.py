@@ -100,6 +100,7 @@ class Recording:
     cameras: Mapping[str, Photos]
     lidars: Mapping[str, Scans]
     boxes: Sequence[Box] = ()
+    box_times: Mapping[int, float] = dataclasses.field(default_factory=dict)
 
     def log(self) -> DriveLog:
         numbers = sorted({number for photos in self.cameras.values() for number in photos.files} & {*self.ego_poses})
@@ -158,9 +159,7 @@ class Recording:
             return [self._actor([track[n] for n in sorted(track)], ego) for _, track in sorted(tracks.items())]
 
     def _actor(self, boxes: Sequence[Box], ego: Trajectory) -> Actor:
-        """Boxes were drawn on the sweeps, so they take the LiDAR's clock."""
-        clock: Mapping[int, float] = next((scans.times for scans in self.lidars.values()), {})
-        times = np.array([self._time(box.number, clock) for box in boxes])
+        times = np.array([self._time(box.number, self.box_times) for box in boxes])
         path = Trajectory.from_poses(times, poses.compose(ego.at(times), np.array([b.ego_from_box for b in boxes])))
         size = np.median([box.size for box in boxes], axis=0)
         return Actor(boxes[0].track, boxes[0].label, size, path, deforms(boxes[0].label))

@@ -5,21 +5,28 @@ from pathlib import Path
 
 import numpy as np
 
+from nerfjax.data.drive import Returns
 from nerfjax.data.formats.blame import blaming
 from nerfjax.data.formats.drive_log import DriveLog
-from nerfjax.data.formats.kitti import oxts
-from nerfjax.data.formats.kitti.files import Calibration, numbers, read_lines, read_table, require
+from nerfjax.data.formats.kitti import oxts, velodyne
+from nerfjax.data.formats.kitti.files import Calibration, numbered, numbers, read_lines, read_table, require
 from nerfjax.data.formats.kitti.recording import (
     FRAME_SECONDS,
     Box,
     Photos,
     Recording,
+    Scans,
     photo_files,
     rectified_camera,
+    sweep_files,
     velodyne_scans,
 )
+from nerfjax.data.formats.kitti.rig_file import RigFile, camera_folder, lidar_folder
+from nerfjax.data.formats.photos import is_image
 from nerfjax.errors import InputError
 from nerfjax.geometry import poses
+from nerfjax.geometry.camera import Camera
+from nerfjax.geometry.lidar import Lidar
 
 _LABEL_WORDS = 17
 _FOLDERS = ("image_02", "image_03", "velodyne", "calib", "oxts", "label_02")
@@ -49,19 +56,45 @@ def read(sequence: Path) -> DriveLog:
     gps = require(root / "oxts" / f"{name}.txt", "GPS/IMU record", "tracking oxts data")
     records = read_table(gps, oxts.POSE_COLUMNS)
     with blaming(gps):
-        ego_poses = dict(enumerate(oxts.to_poses(records)))
-    times = {number: number * FRAME_SECONDS for number in ego_poses}
-    cameras = {
-        f"image_0{i}": Photos(
-            rectified_camera(calibration.projection(f"P{i}"), ego_from_rectified, files), files, times
-        )
-        for i, files in photo_files(root, f"image_0{{}}/{name}").items()
-    }
-    lidars = {"velodyne": velodyne_scans(root / "velodyne" / name, ego_from_velodyne, times)}
+        ego_poses = oxts.to_poses(records)
+    if (rig_file := root / "rig" / f"{name}.json").is_file():
+        described = RigFile.read(rig_file)
+        if len(described.times) != len(ego_poses):
+            raise InputError(f"{gps}: {len(ego_poses)} poses for {len(described.times)} times. Is the file cut short?")
+        ego_poses, times = described.origin @ ego_poses, dict(enumerate(described.times.tolist()))
+        cameras, lidars = _described_sensors(described, root, name)
+    else:
+        times = {number: number * FRAME_SECONDS for number in range(len(ego_poses))}
+        cameras = {
+            f"image_0{i}": Photos(
+                rectified_camera(calibration.projection(f"P{i}"), ego_from_rectified, files), files, times
+            )
+            for i, files in photo_files(root, f"image_0{{}}/{name}").items()
+        }
+        lidars = {"velodyne": velodyne_scans(root / "velodyne" / name, ego_from_velodyne, times)}
     labels = root / "label_02" / f"{name}.txt"
     rows = read_lines(labels, functools.partial(_box, ego_from_rectified)) if labels.is_file() else {}
     boxes = [box for box in rows.values() if box]
-    return Recording("kitti-tracking", root, times, ego_poses, cameras, lidars, boxes).log()
+    return Recording("kitti-tracking", root, times, dict(enumerate(ego_poses)), cameras, lidars, boxes).log()
+
+
+def _described_sensors(described: RigFile, root: Path, sequence: str) -> tuple[dict[str, Photos], dict[str, Scans]]:
+    def clock(sensor: Camera | Lidar) -> dict[int, float]:
+        return dict(enumerate((described.times + sensor.time).tolist()))
+
+    def read_returns(file: Path) -> Returns:
+        return velodyne.read_returns(file)._replace(beams=None)  # the described table is exact
+
+    cameras = {
+        name: Photos(camera, files, clock(camera))
+        for index, (name, camera) in enumerate(described.rig.cameras.items())
+        if (files := numbered(root / camera_folder(index) / sequence, is_image))
+    }
+    lidars = {
+        name: Scans(lidar, sweep_files(root / lidar_folder(index) / sequence), clock(lidar), read_returns)
+        for index, (name, lidar) in enumerate(described.rig.lidars.items())
+    }
+    return cameras, lidars
 
 
 def _box(ego_from_rectified: np.ndarray, words: list[str]) -> Box | None:

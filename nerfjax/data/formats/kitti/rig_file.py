@@ -1,0 +1,65 @@
+"""`rig/SSSS.json`: what KITTI's tracking layout cannot say. Lenses, shutters, more sensors, times and the origin."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from nerfjax.data.checks import check_pose
+from nerfjax.data.drive import Rig
+from nerfjax.data.formats.blame import blaming
+from nerfjax.errors import InputError
+from nerfjax.geometry.camera import Camera
+from nerfjax.geometry.lidar import Lidar
+
+
+def camera_folder(index: int, kind: str = "image") -> str:
+    """KITTI's colour cameras are 2 and 3, and any others carry on from there."""
+    return f"{kind}_{index + 2:02}"
+
+
+def lidar_folder(index: int) -> str:
+    return f"velodyne_{index:02}" if index else "velodyne"
+
+
+@dataclasses.dataclass(frozen=True)
+class RigFile:
+    """A sensor's `time` in `rig` is how long after each of `times` it fires. `origin` is the oxts poses' world."""
+
+    rig: Rig
+    times: np.ndarray
+    origin: np.ndarray
+
+    def write(self, file: Path) -> None:
+        record = {
+            "cameras": {name: _entry(camera) for name, camera in self.rig.cameras.items()},
+            "lidars": {name: _entry(lidar) for name, lidar in self.rig.lidars.items()},
+            "times": self.times,
+            "world_from_oxts": self.origin,
+        }
+        file.write_text(json.dumps(record, default=lambda values: np.asarray(values).tolist()) + "\n")
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        with blaming(file):
+            record = json.loads(file.read_text(encoding="utf-8-sig"))
+            try:
+                cameras = {name: Camera(**_fields(entry)) for name, entry in record["cameras"].items()}
+                lidars = {name: Lidar(**_fields(entry)) for name, entry in record["lidars"].items()}
+                check_pose(origin := np.array(record["world_from_oxts"], float))
+                return cls(Rig(cameras, lidars), np.array(record["times"], float), origin)
+            except (AttributeError, KeyError, TypeError) as error:
+                raise InputError(f"an entry is missing or wrong ({error}). Restore the file") from None
+
+
+def _entry(sensor: Camera | Lidar) -> dict[str, Any]:
+    return {key.replace("world_from", "ego_from"): x for key, x in vars(sensor).items() if key != "sensor"}
+
+
+def _fields(entry: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key.replace("ego_from", "world_from"): np.array(x, float) if isinstance(x, list) else x
+        for key, x in entry.items()
+    }

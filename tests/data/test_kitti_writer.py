@@ -1,0 +1,74 @@
+import dataclasses
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from nerfjax.data.drive import Actor, Returns, Rig, Sweep
+from nerfjax.data.formats.kitti.writer import TrackingWriter
+from nerfjax.data.load import load_capture
+from nerfjax.geometry import poses
+from nerfjax.geometry.camera import Camera
+from nerfjax.geometry.lidar import Lidar
+from nerfjax.geometry.trajectory import Trajectory
+
+TIMES = 5 + np.arange(3) / 10
+EGO = Trajectory.from_poses(TIMES, np.array([poses.mount((100 + i, 200, 3), (0, 0, 0.05 * i)) for i in range(3)]))
+CAR = Actor(7, "Delivery van", (4, 2, 1.5), EGO.mounted(poses.mount((10, 1, 0.75), (0, 0, 0.4))))
+LIDAR = Lidar(poses.mount((1, 0, 2)), np.array([0.1, 0, -0.2]), 8)
+RANGES = np.arange(24.0).reshape(3, 8)
+
+
+def camera(position, degrees=(0, 0, 0), **fields):
+    pose = poses.mount(position, np.radians(degrees)) @ poses.BODY_FROM_CAMERA
+    return Camera(pose, np.array([20.0, 21, 8, 6]), 16, 12, **fields)
+
+
+def write(root, rig):
+    writer = TrackingWriter(root, 3, rig)
+    for number in range(len(TIMES)):
+        for sensor in range(len(rig.cameras)):
+            writer.photo(sensor, number, np.zeros((12, 16, 3), np.uint8))
+        for sensor in range(len(rig.lidars)):
+            writer.sweep(sensor, number, RANGES, RANGES / 24)
+    writer.describe(TIMES, EGO, [CAR])
+    return writer
+
+
+def test_any_rig_reads_back(tmp_path):
+    fisheye = camera(
+        (0, 0, 3), (0, 30, 120), lens="fisheye", distortion=np.arange(8) / 100, readout=np.array([0, 0.03])
+    )
+    cameras = {"../roof": fisheye, "late": camera((1, 0, 1), time=0.02, exposure_time=0.01), "c": camera((0, 1, 1))}
+    rig = Rig(cameras, {"top": LIDAR, "other": dataclasses.replace(LIDAR, clockwise=False, period=0.05)})
+    write(tmp_path, rig)
+    capture = load_capture(tmp_path)
+    assert [*capture.rig.cameras] == [*cameras] and len(capture.frames) == 9
+    for frame in capture.frames:
+        name = [*cameras][frame.camera.sensor]
+        expected = rig.camera(name, EGO, TIMES[frame.number] + cameras[name].time)
+        for field, value in vars(expected).items():
+            assert getattr(frame.camera, field) == pytest.approx(value, abs=1e-6)
+    lidar = rig.lidar("other", EGO, TIMES[2])
+    expected = Sweep("", lidar, Returns.from_grid(lidar, RANGES, RANGES / 24)).scan(EGO)
+    scan = capture.sweeps[-1].scan(capture.ego)
+    np.testing.assert_allclose(np.column_stack(scan)[np.argsort(scan.ranges)], np.column_stack(expected), atol=1e-3)
+    assert (capture.actors[0].id, capture.actors[0].label) == (7, "Delivery_van")
+    np.testing.assert_allclose(capture.actors[0].corners(5.1), CAR.corners(5.1), atol=1e-4)
+
+
+def test_a_stereo_rig_needs_only_kitti_s_own_files(tmp_path):
+    rig = Rig({"left": camera((1, 0.3, 1.5)), "right": camera((1, -0.3, 1.5))}, {"top": LIDAR})
+    write(tmp_path, rig).truth(1, 0, np.array([[12.5, 300]]), np.array([[8, 0]]))
+    shutil.rmtree(tmp_path / "rig")
+    capture = load_capture(tmp_path)
+    right = poses.invert(EGO.at(5.0)) @ rig.camera("right", EGO, 5.2).world_from_camera
+    np.testing.assert_allclose(capture.frames[-1].camera.world_from_camera, right, atol=1e-6)
+    label = (tmp_path / "label_02/0003.txt").read_text().split()
+    assert label[:5] == ["0", "7", "Delivery_van", "0", "3"] and 0 < float(label[6]) < 8 < float(label[8]) < 16
+    assert np.float64(label[10:17]) == pytest.approx([1.5, 2, 4, -0.7, 1.5, 9, -np.pi / 2 - 0.4], abs=1e-5)
+    stored = [
+        np.asarray(Image.open(tmp_path / kind / "0003/000000.png")).tolist() for kind in ("depth_03", "instance_03")
+    ]
+    assert stored == [[[3200, 0]], [[8, 0]]]
