@@ -32,4 +32,5 @@ $(INSTALLED): pyproject.toml
 		exit 1; }
 	$(PYTHON) -m venv --clear .venv
 	$(RUN) pip install --quiet --disable-pip-version-check --editable ".[dev$(CUDA_EXTRA)]"
+	$(RUN) pip install --quiet --disable-pip-version-check --no-deps nvidia-ncore  # it declares torch, which reading does not need
 	touch $@

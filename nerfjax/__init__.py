@@ -6,9 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nerfjax.data.capture import Capture as Capture
     from nerfjax.data.capture import Frame as Frame
+    from nerfjax.data.drive import Actor as Actor
+    from nerfjax.data.drive import Returns as Returns
+    from nerfjax.data.drive import Rig as Rig
+    from nerfjax.data.drive import Sweep as Sweep
     from nerfjax.data.load import load_capture as load_capture
     from nerfjax.errors import InputError as InputError
     from nerfjax.geometry.camera import Camera as Camera
+    from nerfjax.geometry.lidar import Lidar as Lidar
+    from nerfjax.geometry.trajectory import Trajectory as Trajectory
     from nerfjax.method import Rendering as Rendering
     from nerfjax.nerf.config import NerfConfig as NerfConfig
     from nerfjax.splat.config import SplatConfig as SplatConfig
@@ -24,16 +30,22 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `nerfjax --help` does not wait for JAX.
 _MODULES = {
+    "Actor": "data.drive",
     "Camera": "geometry.camera",
     "Capture": "data.capture",
     "Frame": "data.capture",
     "Gaussians": "splat.gaussians",
     "InputError": "errors",
+    "Lidar": "geometry.lidar",
     "NerfConfig": "nerf.config",
     "Rendering": "method",
+    "Returns": "data.drive",
+    "Rig": "data.drive",
     "Run": "training.run",
     "SplatConfig": "splat.config",
+    "Sweep": "data.drive",
     "TrainConfig": "training.config",
+    "Trajectory": "geometry.trajectory",
     "load_capture": "data.load",
     "read_splats": "splat.files",
     "render_gaussians": "splat.render",

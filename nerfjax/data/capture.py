@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nerfjax import limits
 from nerfjax.data.checks import check_camera, check_lidar, check_trajectory, check_unique, checking, describe, finite
 from nerfjax.data.drive import Actor, Rig, Scan, Sweep
 from nerfjax.errors import InputError
@@ -127,6 +128,7 @@ class Capture:
     actors: Sequence[Actor] = ()
 
     def __post_init__(self) -> None:
+        limits.check_frames(len(self.frames))
         for name in ("frames", "sweeps", "actors"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
         object.__setattr__(self, "points", np.asarray(self.points, np.float64))

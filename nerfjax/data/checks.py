@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
+from nerfjax import limits
 from nerfjax.errors import InputError
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.camera import DISTORTION_SIZE, Camera, Lens
@@ -54,6 +55,7 @@ def check_camera(camera: Camera) -> None:
         raise InputError(f"focal lengths must be positive, not {intrinsics[0]:g} and {intrinsics[1]:g}")
     if not all(isinstance(side, int | np.integer) and side > 0 for side in (camera.width, camera.height)):
         raise InputError(f"the size must be positive integers, not {camera.width}x{camera.height}")
+    limits.check_size(camera.width, camera.height)
     if camera.lens not in typing.get_args(Lens):
         raise InputError(f"unknown lens {camera.lens!r}; use one of {', '.join(typing.get_args(Lens))}")
     if not (np.isfinite(camera.time) and 0 <= camera.exposure_time < np.inf):

@@ -2,9 +2,11 @@
 
 import dataclasses
 import itertools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from nerfjax.data.checks import check_camera, check_lidar, check_trajectory, checking, finite
@@ -135,7 +137,7 @@ class Sweep:
         origins, world = moving[:, :3, 3], poses.transform(lidar.world_from_lidar if self.deskewed else moving, points)
         nearest, columns = lidar.cells(points)
         beams = np.asarray(nearest if beams is None else beams)
-        return Scan(np.asarray(origins), np.asarray(world), times, intensities, beams, np.asarray(columns))
+        return Scan(np.asarray(origins), np.asarray(world), np.asarray(times), intensities, beams, np.asarray(columns))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -195,7 +197,7 @@ def seed_points(sweeps: Sequence[Sweep], ego: Trajectory) -> np.ndarray:
     for sweep in training[:: len(training) // _SEED_SWEEPS + 1]:
         returns = sweep.read()
         chosen = random.permutation(len(returns.points))[:_SEEDS_PER_SWEEP]
-        thinned = returns._make(None if values is None else values[chosen] for values in returns)
+        thinned = jax.tree.map(operator.itemgetter(chosen), returns)
         points.append(dataclasses.replace(sweep, returns=thinned).scan(ego).points)
     return np.vstack(points)
 

@@ -26,7 +26,7 @@ def draw_overlay(capture: Capture, frame: Frame) -> Image.Image:
     camera = frame.camera.resized(zoom * frame.camera.width, zoom * frame.camera.height)
     pixels = load_view(frame, keep_lens=True).rgba[..., :3].repeat(zoom, axis=0).repeat(zoom, axis=1)
     uv, depths = _project(capture, camera, _points_at(capture, float(camera.time)))
-    _draw_points(pixels, uv, depths, size=1 + camera.width // 1500 + (zoom > 1))
+    _draw_points(pixels, uv, depths, size=2 + camera.width // 2000)
     image = Image.fromarray(pixels)
     for actor in capture.actors:
         if actor.is_present(camera.time):
@@ -38,7 +38,7 @@ def _points_at(capture: Capture, time: float) -> np.ndarray:
     """Points on an actor are carried along with it, from their own time to this one."""
     if not (capture.ego and capture.sweeps):
         return capture.points
-    by_nearness = sorted(capture.sweeps, key=lambda sweep: -abs(sweep.lidar.time - time))
+    by_nearness = sorted(capture.sweeps, key=lambda sweep: -abs(float(sweep.lidar.time) - time))
     clouds = []
     for sweep in {int(sweep.lidar.sensor): sweep for sweep in by_nearness}.values():
         _, points, times, *_ = sweep.scan(capture.ego)
@@ -69,7 +69,8 @@ def _draw_points(pixels: np.ndarray, uv: np.ndarray, depths: np.ndarray, size: i
         return
     shown = shown[np.argsort(-depths[shown])]
     levels = np.log(depths[shown])
-    stops = np.linspace(*np.percentile(levels, [1, 99]), len(_RAMP))
+    near, far = np.percentile(levels, [1, 99])
+    stops = np.linspace(near, far, len(_RAMP))
     colors = np.transpose([np.interp(levels, stops, channel) for channel in _RAMP.T])
     for offset in itertools.product(np.arange(size) - (size - 1) / 2, repeat=2):
         columns, rows = (uv[shown] + offset).astype(int).clip(0, (width - 1, height - 1)).T

@@ -128,14 +128,12 @@ class Street:
         )
 
     def _is_edited(self) -> bool:
-        def numbers(street: Street) -> list[object]:
-            actors = [(actor.id, actor.size, actor.trajectory) for actor in street.actors]
-            return [street.ego, dict(street.rig.cameras), dict(street.rig.lidars), actors]
+        def values(street: Street) -> list[Any]:
+            sensors = [*street.rig.cameras.items(), *street.rig.lidars.items()]
+            return jax.tree.leaves([street.ego, [(name, vars(x)) for name, x in sensors], [*map(vars, street.actors)]])
 
-        (ours, layout_of_ours), (built, layout_of_built) = map(
-            jax.tree.flatten, map(numbers, (self, self.build(self.config)))
-        )
-        return layout_of_ours != layout_of_built or not all(map(np.array_equal, ours, built))
+        ours, built = values(self), values(self.build(self.config))
+        return len(ours) != len(built) or not all(map(np.array_equal, ours, built))
 
     def _riding(self, world_from_sensor: Values, time: float) -> Moving:
         ego_from_sensor = poses.compose(poses.invert(self.ego.at(time)), world_from_sensor)

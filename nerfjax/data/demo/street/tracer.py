@@ -179,7 +179,8 @@ def _trace(solids: Solids, rays: _Rays) -> _Hits:
 
     nearest = jnp.full_like(delay, jnp.inf), jnp.zeros(delay.shape, jnp.int32)
     for kind, shape in enumerate(_SHAPES):
-        nearest = jax.lax.fori_loop(*solids.bounds[kind : kind + 2], functools.partial(try_solid, shape), nearest)
+        first, stop = solids.bounds[kind : kind + 2]
+        nearest = jax.lax.fori_loop(first, stop, functools.partial(try_solid, shape), nearest)
     seen, index = jnp.isfinite(nearest[0]), nearest[1]
     distance, to_unit = jnp.where(seen, nearest[0], 0), unit_from_world(index)
 
@@ -187,7 +188,7 @@ def _trace(solids: Solids, rays: _Rays) -> _Hits:
     kinds = (index >= solids.bounds[1]).astype(jnp.int32) + (index >= solids.bounds[2])
     normal = jax.tree.map(functools.partial(jax.lax.select_n, kinds), *(shape.normal(unit) for shape in _SHAPES))
     normal, direction = normal.transformed(to_unit.now[:, :3].swapaxes(0, 1)).normalized(), direction.normalized()
-    metres = unit.tinted(Vector.of(solids.half_sizes[:, index]))
+    metres = unit.tinted(Vector.of(jnp.asarray(solids.half_sizes)[:, index]))
     spot = materials.Spot(unit, metres, *map(Vector.of, solids.colors[..., index]))
     albedo, glass = materials.finish(solids.materials[index], spot)
 

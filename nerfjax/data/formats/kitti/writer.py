@@ -104,7 +104,7 @@ class TrackingWriter:
             turn = np.arctan2(-boxes[number, 2, 0], boxes[number, 0, 0])
             alpha = (turn - np.arctan2(x, z) + np.pi) % (2 * np.pi) - np.pi
             truncation, outline = _outline(corners[number], camera.width, camera.height)
-            values = _spaced([alpha, *outline, height, width, length, x, y + height / 2, z, turn], ".6f")
+            values = _spaced(np.r_[alpha, outline, height, width, length, x, y + height / 2, z, turn], ".6f")
             kind = "_".join(actor.label.split()) or "Misc"
             yield number, actor.id, f"{kind} {truncation} {_OCCLUSION_UNKNOWN} {values}"
 
@@ -132,5 +132,5 @@ def _outline(corners: np.ndarray, width: int, height: int) -> tuple[int, np.ndar
     return int(share < 0.99) + int(share < 0.5), shown.ravel()
 
 
-def _spaced(values: Values | Sequence[float], spec: str = ".12e") -> str:
+def _spaced(values: Values, spec: str = ".12e") -> str:
     return " ".join(format(value, spec) for value in np.ravel(values))

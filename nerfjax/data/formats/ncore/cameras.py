@@ -38,6 +38,7 @@ def read_camera(sensor: Any, notes: list[str]) -> Camera:
     """In the ego frame. Where its lens is only approximated, `notes` says so."""
     model, name = sensor.model_parameters, sensor.sensor_id
     lens: Lens
+    distortion: list[float] | np.ndarray
     match model.type():
         case "ideal-pinhole":
             lens, intrinsics, distortion = "pinhole", [*model.focal_length, *model.principal_point], []
