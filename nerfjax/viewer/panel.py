@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from nerfjax.geometry.camera import Camera
-from nerfjax.geometry.paths import fly_through
+from nerfjax.geometry.paths import up_axis
 from nerfjax.viewer.frames import WIDTHS, Eye
 from nerfjax.viewer.subjects import Subject
 
@@ -36,7 +36,7 @@ class Panel:
         width = 640 if jax.default_backend() == "cpu" else 1280
         self._width = gui.add_dropdown("Width", [str(x) for x in WIDTHS], initial_value=str(width))
 
-        ups = {_AS_FOUND: _up(subject.cameras), **_AXES}
+        ups = {_AS_FOUND: up_axis(subject.cameras), **_AXES}
         up = gui.add_dropdown("Up", list(ups))
         up.on_update(lambda _: self._turn_up(ups[up.value]))
         server.scene.set_up_direction(ups[_AS_FOUND])
@@ -55,8 +55,3 @@ class Panel:
         self._server.initial_camera.up = up
         for client in self._server.get_clients().values():
             client.camera.up_direction = up
-
-
-def _up(cameras: list[Camera]) -> np.ndarray:
-    """A fly-through is level, and its tilts cancel."""
-    return -np.mean([camera.world_from_camera[:3, 1] for camera in fly_through(cameras)], axis=0)
