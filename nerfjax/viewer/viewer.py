@@ -20,7 +20,6 @@ from nerfjax.viewer.subjects import Subject, TrainingRun
 SLOW_FRAME = 0.1
 """If a frame takes more seconds than this, smaller drafts stand in for it while the view moves."""
 SETTLING = 0.25
-"""A full frame waits this long. So does the first, since a new browser reports a default camera before ours."""
 REFRESH_EVERY = 0.5
 REDRAW_SHARE = 0.2
 """The most of its time that training gives to redrawing a view that stands still."""
@@ -36,7 +35,7 @@ class _Screen:
     """What one browser has been sent."""
 
     view: View | None = None
-    drawn_at: float = dataclasses.field(default_factory=time.monotonic)
+    drawn_at: float = 0.0
     is_final: bool = False
 
 
@@ -60,11 +59,11 @@ class Viewer:
         self._follow_training(settings)
         for key, client in clients.items():
             camera, screen = client.camera, self._screens[key]
-            if not camera.image_width or not camera.image_height:
+            if not _is_ready(camera):
                 continue
             view = View(Eye(tuple(camera.wxyz), tuple(camera.position), camera.fov, camera.aspect), settings)
             width = settings.width
-            if screen.view not in (None, view):
+            if view != screen.view:
                 if self._seconds.get(width, 0) > SLOW_FRAME:
                     width = WIDTHS[max(WIDTHS.index(width) - 2, 0)]
             elif screen.is_final or time.monotonic() < screen.drawn_at + SETTLING:
@@ -106,6 +105,11 @@ class Viewer:
         depth = frames.solid_depth(self._paint(self._subject.scene, Eye.of(first).camera(WIDTHS[0])))
         seen = depth[np.isfinite(depth)]
         return np.asarray(first.position + first.forward * (np.median(seen) if seen.size else 1.0))
+
+
+def _is_ready(camera: Any) -> bool:
+    """A new browser first reports viser's own camera, 3 along each axis, and a hidden one may have no size."""
+    return bool(camera.image_width and camera.image_height) and not np.isclose(np.square(camera.position).sum(), 27)
 
 
 def train_in_view(server: Any, folder: Path, trainer: Trainer) -> None:

@@ -81,7 +81,7 @@ def assert_alike(actual, expected, *, sh_tolerance):
     ("extension", "degree", "least_psnr"),
     [("ply", 3, 150), ("splat", 0, 52), ("SPZ", 3, 45), pytest.param("usdz", 3, 100, marks=needs("pxr"))],
 )
-def test_an_export_reads_back_to_the_same_picture(tmp_path, quick_compilation, extension, degree, least_psnr):
+def test_an_export_reads_back_to_the_same_picture(tmp_path, extension, degree, least_psnr):
     path = tmp_path / f"my [scène].{extension}"
     write_splats(path, scene(), antialiased=True)
     gaussians, antialiased = read_splats(path)
@@ -199,7 +199,7 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
         write_splats(tmp_path / "a.usdz", scene())
 
 
-def test_moved_splats_look_the_same_to_a_camera_that_moved_with_them(quick_compilation):
+def test_moved_splats_look_the_same_to_a_camera_that_moved_with_them():
     motion = pose([1, 2, -0.5], [3, 0, 1])
     similarity = motion @ np.diag([2, 2, 2, 1])
     camera = motion @ CAMERA_POSE

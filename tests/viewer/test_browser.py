@@ -71,7 +71,7 @@ def pixels_of(points, server):
     return (HEIGHT / 2 + focal * y / z).astype(int), (camera.aspect * HEIGHT / 2 + focal * x / z).astype(int)
 
 
-def test_a_splat_file_is_orbited_in_colour_and_depth(server, page, tmp_path, quick_compilation):
+def test_a_splat_file_is_orbited_in_colour_and_depth(server, page, tmp_path):
     means = BALLS + np.array([4e5, 5e6, 0])
     sh = (np.eye(3)[:, None] - 0.5) / SH_DC
     write_splats(tmp_path / NAME, Gaussians(means, np.eye(4)[:3], np.full((3, 3), -2.3), np.full(3, 9.0), sh))
