@@ -25,6 +25,7 @@ from nerfjax.limits import MAX_NESTING
 
 _COMMANDS = {
     "train": "Fit a scene to a capture, then score it on the held-out views.",
+    "poses": "Find the poses of photos that have none, with COLMAP.",
     "inspect": "Show what is read from a capture.",
     "eval": "Score a run on its held-out views.",
     "render": "Draw a run or a splat file from given cameras, or along a fly-through.",

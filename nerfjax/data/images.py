@@ -24,7 +24,7 @@ from nerfjax.geometry.lens import before_fold, distort, pixel_centres
 THREADS = min(16, os.cpu_count() or 1)
 _LOOK_AHEAD = 2 * THREADS
 _CACHED_LENSES = 8  # each takes 37 bytes a pixel
-_ORIENTATION = ExifTags.Base.Orientation
+_ORIENTATION, _FOCAL_LENGTH = ExifTags.Base.Orientation, ExifTags.Base.FocalLength
 _UNDO_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -84,6 +84,14 @@ def image_size(path: Path) -> tuple[int, int]:
     """Width and height as stored, whatever EXIF says of rotation. Only the header is read."""
     with _opened(path) as image:
         return image.size
+
+
+def camera_of_photo(path: Path) -> tuple[object, ...]:
+    """Equal for photos whose size, camera and focal length are. The photo is decoded, so a broken one is named."""
+    with _opened(path) as image:
+        image.load()
+        exif = image.getexif()
+        return image.size, exif.get(ExifTags.Base.Model), str(exif.get_ifd(ExifTags.IFD.Exif).get(_FOCAL_LENGTH))
 
 
 def check_aspect(path: Path | str, size: tuple[int, int], camera: Camera) -> None:

@@ -1,6 +1,7 @@
 """Reads a capture in whichever known format it is in."""
 
 import os
+import shlex
 from pathlib import Path
 
 from nerfjax.data.capture import Capture
@@ -8,6 +9,7 @@ from nerfjax.data.demo import demo_capture, street
 from nerfjax.data.formats import colmap, kitti, llff, ncore, transforms
 from nerfjax.data.formats.drive_log import DriveLog
 from nerfjax.data.formats.listing import Listing
+from nerfjax.data.formats.photos import is_image, photo_folder
 from nerfjax.errors import InputError
 from nerfjax.geometry.camera import Camera
 
@@ -59,4 +61,9 @@ def _read(path: Path) -> Listing | DriveLog:
     except OSError as error:
         raise InputError(f"{error.filename or path}: {error.strerror}") from error
     looked_for = "; ".join(reader.LOOKS_FOR for reader in _FORMATS)
+    if any(map(is_image, photo_folder(path).glob("*"))):
+        raise InputError(
+            f"{path}: these photos have no poses. Run `nerfjax poses --data={shlex.quote(str(path))}` first. "
+            f"If they are posed already, give the folder that holds one of: {looked_for}"
+        )
     raise InputError(f"{path}: no capture found. Give the folder that holds one of: {looked_for}")

@@ -16,7 +16,7 @@ _MODEL_FOLDERS = ("sparse/*/", "sparse/", "colmap/sparse/*/", "colmap/sparse/", 
 
 def read(source: Path) -> Listing | None:
     """Reads the largest model of a project, or the one model that `source` is. None if there is none."""
-    models = {file: read_images(file) for file in _find_models(source)}
+    models = {file: read_images(file) for file in find_models(source)}
     if not models:
         return None
     file = max(models, key=lambda file: len(models[file]))
@@ -33,7 +33,7 @@ def read(source: Path) -> Listing | None:
     return Listing("colmap", file, shots, notes=[*notes, f"There are no seed points: {points_file} is missing."])
 
 
-def _find_models(source: Path) -> list[Path]:
+def find_models(source: Path) -> list[Path]:
     """The `images` file of each model, binary if there are both."""
     files: dict[Path, Path] = {}
     for folder in _MODEL_FOLDERS:
