@@ -90,4 +90,5 @@ def _within_radius(a: Array, b: Array, c: Array, radius: float) -> _Span:
     """Where the squared distance a t^2 + 2 b t + c is under radius^2."""
     a = jnp.maximum(a, 1e-12)  # zero for a ray along a cylinder's axis
     half_chord = jnp.sqrt(jnp.maximum(b * b - a * (c - radius**2), 0))
-    return _Span((-b - half_chord) / a, (-b + half_chord) / a)
+    # A miss must end before it starts: two roots that are equal on paper can round apart.
+    return _Span((-b - half_chord) / a, jnp.where(half_chord > 0, (-b + half_chord) / a, -jnp.inf))
