@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from absl import flags as absl_flags
+from absl import logging as absl_logging
 
 import nerfjax
 from nerfjax.errors import InputError
@@ -211,6 +212,11 @@ class _StderrHandler(logging.Handler):
         print(self.format(record), file=sys.stderr)
 
 
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    """Orbax logs each failed write with one, before it raises the error that we report."""
+    return not record.exc_info
+
+
 @contextlib.contextmanager
 def _logging_to_stderr() -> Iterator[None]:
     logger, handler = logging.getLogger("nerfjax"), _StderrHandler()
@@ -218,9 +224,11 @@ def _logging_to_stderr() -> Iterator[None]:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False  # absl may give the root logger a handler, which would repeat every line
+    absl_logging.get_absl_logger().addFilter(_has_no_traceback)
     try:
         yield
     finally:
+        absl_logging.get_absl_logger().removeFilter(_has_no_traceback)
         logger.removeHandler(handler)
         logger.setLevel(level)
         logger.propagate = propagate

@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import pytest
 from absl import flags as absl_flags
+from absl import logging as absl_logging
 
 from nerfjax.cli.main import main
 from nerfjax.errors import InputError
@@ -113,6 +114,8 @@ def test_a_bad_flagfile_is_named(command, capsys, tmp_path, text, encoding, expe
         (OSError(28, "No space left on device", "run/log"), 1, "run/log: No space left on device"),
         (KeyboardInterrupt(), 130, "interrupted"),
         (jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory"), 1, "--splat.max_splats"),
+        (ValueError("INTERNAL: CUDA_ERROR_OUT_OF_MEMORY"), 1, "--nerf.samples"),
+        (MemoryError(), 1, "--image_memory_gib"),
     ],
 )
 def test_expected_errors_have_no_traceback(command, capsys, error, status, expected):
@@ -127,6 +130,16 @@ def test_a_bug_keeps_its_traceback(command):
     command.run = lambda flags: int("bug")
     with pytest.raises(ValueError, match="bug"):
         main(["train", "--out=a"])
+
+
+def test_a_librarys_logged_traceback_is_not_shown(command, caplog):
+    def run(flags):
+        absl_logging.error("a write failed", exc_info=OSError())
+        absl_logging.error("something else")
+
+    command.run = run
+    main(["train", "--out=a"])
+    assert caplog.messages == ["something else"]
 
 
 def test_only_our_own_log_lines_are_shown(command, capsys):
