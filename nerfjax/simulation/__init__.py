@@ -1,0 +1,1 @@
+"""Re-simulates a trained drive: other sensors, edited traffic, obstacles and weather."""

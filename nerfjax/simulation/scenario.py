@@ -1,0 +1,201 @@
+"""What a scenario may say. docs/simulation.md explains each key. Angles are in degrees, times from the first frame."""
+
+# ruff: noqa: RUF009 (`number` is `dataclasses.field`)
+
+import dataclasses
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from nerfjax import limits
+from nerfjax.data.formats.blame import blaming
+from nerfjax.errors import InputError
+from nerfjax.geometry.camera import Lens
+from nerfjax.simulation.schema import number, read_table
+
+Triple = tuple[float, float, float]
+MOST_VARIANTS = 10_000  # KITTI's sequences have four digits
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Motion:
+    """Changes how the ego or an actor moves."""
+
+    speed: float = number(1.0, 0, 100)
+    delay: float = number(0.0, -3600, 3600, "seconds")
+    path: tuple[Triple, ...] | None = None
+    shift: float = number(0.0, unit="metres")
+    move: Triple = number((0.0, 0.0, 0.0), unit="metres")
+    turn: float = number(0.0, -360, 360, "degrees")
+    start: float = number(0.0, unit="seconds")
+    duration: float = number(0.0, 0, unit="seconds")
+
+    def __post_init__(self) -> None:
+        _check_path("path", self.path)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Ego(Motion):
+    world_path: tuple[tuple[float, float, float, float], ...] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_path("world_path", self.world_path)
+        _at_most_one(self, "path", "world_path")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ActorEdit(Motion):
+    id: int = number(dataclasses.MISSING, 0)
+    remove: bool = False
+    clone: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _at_most_one(self, "remove", "clone")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Obstacle:
+    shape: Literal["box", "cylinder", "cone", "sphere"] | None = None
+    splats: str | None = None
+    run: str | None = None
+    actor: int | None = number(None, 0)
+    at: tuple[float, float] | None = number(None, unit="metres")
+    path: tuple[Triple, ...] | None = None
+    lift: float = number(0.0, unit="metres")
+    turn: float = number(0.0, -360, 360, "degrees")
+    start: float | None = number(None, unit="seconds")
+    label: str | None = None
+    size: Triple | None = number(None, 0.01, 100, "metres")
+    color: Triple | None = number(None, 0, 1)
+    height: float | None = number(None, 0.01, 100, "metres")
+    up: Literal["x", "y", "z", "-x", "-y", "-z"] | None = None
+    crop: tuple[Triple, Triple] | None = None
+
+    def __post_init__(self) -> None:
+        _check_path("path", self.path)
+        for names in (("shape", "splats", "run"), ("at", "path")):
+            if not _at_most_one(self, *names):
+                raise InputError(f"give one of {', '.join(names)}")
+        source = "shape" if self.shape else "splats" if self.splats else "run"
+        allowed = {
+            "shape": ("size", "color"),
+            "splats": ("height", "up", "crop"),
+            "run": ("actor", "height", "up", "crop"),
+        }
+        for name in ("size", "color", *allowed["run"]):
+            if getattr(self, name) is not None and name not in allowed[source]:
+                raise InputError(f"{name} does not go with {source}, which takes {', '.join(allowed[source])}")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SensorEdit:
+    remove: bool = False
+    like: str | None = None
+    position: Triple | None = number(None, unit="metres")
+    rotation: Triple | None = number(None, -360, 360, "degrees")
+    move: Triple = number((0.0, 0.0, 0.0), unit="metres")
+    turn: float = number(0.0, -360, 360, "degrees")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CameraEdit(SensorEdit):
+    width: int | None = number(None, 16, 8192, "pixels")
+    height: int | None = number(None, 16, 8192, "pixels")
+    fov: float | None = number(None, 1, 140, "degrees")
+    intrinsics: tuple[float, float, float, float] | None = number(None, unit="pixels")
+    lens: Lens | None = None
+    distortion: tuple[float, ...] | None = None
+    readout: float | None = number(None, -0.2, 0.2, "seconds")
+    exposure_time: float | None = number(None, 0, 0.2, "seconds")
+
+    def __post_init__(self) -> None:
+        _at_most_one(self, "fov", "intrinsics")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LidarEdit(SensorEdit):
+    elevations: tuple[float, ...] | None = number(None, -60, 60, "degrees")
+    beams: int | None = number(None, 1, 512)
+    fov: tuple[float, float] | None = number(None, -60, 60, "degrees")
+    columns: int | None = number(None, 16, 16384)
+    rate: float | None = number(None, 1, 100, "turns a second")
+    clockwise: bool | None = None
+    min_range: float | None = number(None, 0.1, 100, "metres")
+    max_range: float | None = number(None, 1, 2000, "metres")
+
+    def __post_init__(self) -> None:
+        _at_most_one(self, "elevations", "beams")
+        _at_most_one(self, "elevations", "fov")
+        if self.elevations is not None and not 1 <= len(self.elevations) <= 512:
+            raise InputError(f"elevations must list 1 to 512 beams, not {len(self.elevations)}")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Weather:
+    visibility: float = number(np.inf, 1, unit="metres")
+    rain: float = number(0.0, 0, 300, "millimetres an hour")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Light:
+    exposure: float = number(0.0, -10, 10, "stops")
+    temperature: float = number(6500.0, 1500, 20000, "kelvin")
+    dusk: float = number(0.0, 0, 1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Edits:
+    """One variant of a scenario: each of its ranges has become a number."""
+
+    variants: int = number(1, 1, MOST_VARIANTS, varies=False)
+    seed: int = number(0, 0, 2**63, varies=False)
+    frames: int | None = number(None, 1, 100_000)
+    rate: float | None = number(None, 0.1, 1000, "frames a second")
+    image_format: Literal["png", "jpg"] = "png"
+    ego: Ego = dataclasses.field(default_factory=Ego)
+    cameras: dict[str, CameraEdit] = dataclasses.field(default_factory=dict)
+    lidars: dict[str, LidarEdit] = dataclasses.field(default_factory=dict)
+    actors: tuple[ActorEdit, ...] = ()
+    obstacles: tuple[Obstacle, ...] = ()
+    weather: Weather = dataclasses.field(default_factory=Weather)
+    light: Light = dataclasses.field(default_factory=Light)
+
+
+class Scenario:
+    """A checked TOML file, or the same as a dict. Paths in it start from `folder`, and `name` is what errors blame."""
+
+    def __init__(self, source: str | os.PathLike[str] | Mapping[str, Any]) -> None:
+        if isinstance(source, Mapping):
+            self.name, self.folder, self._document = "the scenario", Path(), dict(source)
+        else:
+            file = Path(source).expanduser()
+            with blaming(file):
+                self.name, self.folder = str(file), file.parent
+                self._document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        with blaming(self.name):
+            limits.check_nesting(self._document)
+            first = read_table(Edits, self._document, ())
+        self.variants, self.seed = first.variants, first.seed
+
+    def variant(self, index: int) -> Edits:
+        with blaming(self.name):
+            return read_table(Edits, self._document, (self.seed, index))
+
+
+def _at_most_one(table: object, *names: str) -> bool:
+    """Whether there is one."""
+    given = [name for name in names if getattr(table, name) not in (None, False)]
+    if len(given) > 1:
+        raise InputError(f"give only one of {' and '.join(given)}")
+    return bool(given)
+
+
+def _check_path(name: str, rows: tuple[tuple[float, ...], ...] | None) -> None:
+    if rows is not None and (len(rows) < 2 or (np.diff([row[0] for row in rows]) <= 0).any()):
+        raise InputError(f"{name} needs two rows or more, each beginning with a time later than the one before")
