@@ -14,6 +14,7 @@ from pallas_kernels.compact import Samples
 from pallas_kernels.composite import Composite
 from pallas_kernels.integrate import Integral
 from pallas_kernels.marching import Occupied
+from pallas_kernels.sense.camera import Shutter
 from pallas_kernels.splatting import Splats, TileBins
 
 
@@ -42,6 +43,67 @@ def project(means, quats, log_scales, logits, sh, pose, intrinsics, *, width, he
         jnp.where(seen, x.T, 0).T for x in (centres, conics, opacities, z[:, 0], colors)
     )
     return Splats(centres, conics, opacities, depths), colors
+
+
+def sense(means, quats, log_scales, logits, appearance, poses, twists, calibration, shown, *, sensor):
+    poses, twists, shown = (jnp.repeat(x, 128, axis=0) for x in (poses, twists, shown))
+    turn, offsets = poses[:, :3, :3], means - poses[:, :3, 3]
+    in_body = -twists[:, :3] - jnp.cross(twists[:, 3:], offsets)
+    points, drifts = jnp.vecmat(offsets, turn), jnp.vecmat(in_body, turn)
+    if isinstance(sensor, Shutter):
+        gaussians = means, quats, log_scales, logits, appearance
+        results, seen = _through_shutter(gaussians, poses, in_body, points, drifts, calibration, sensor)
+    else:
+        root = turn.mT @ (_rotations(quats) * jnp.exp(log_scales)[:, None])
+        results, seen = _under_spinner(root, logits, appearance, points, drifts, calibration, sensor)
+    *splats, features = (jnp.where(seen & shown, x.T, 0).T for x in results)
+    return Splats(*splats), features
+
+
+def _through_shutter(gaussians, poses, in_body, points, drifts, calibration, sensor):
+    (focal, principal, readout), exposure = calibration[:6].reshape(3, 2), calibration[6]
+    size = np.array([sensor.width, sensor.height])
+    ahead = points.at[:, 2].max(sensor.near)
+    pixels, velocities = jax.jvp(lambda x: focal * x[:, :2] / x[:, 2:] + principal, (ahead,), (drifts,))
+    delay = readout / size
+    velocities /= jnp.maximum(2 * jnp.abs(velocities @ delay), 1)[:, None]
+    caught = (pixels - size / 2) @ delay / (1 - velocities @ delay)
+    means = gaussians[0] + in_body * caught[:, None]
+
+    def still(*one, pose):
+        options = {"width": sensor.width, "height": sensor.height, "near": sensor.near, "antialiased": False}
+        return jax.tree.map(lambda x: x[0], project(*(x[None] for x in one), pose, calibration[:4], **options))
+
+    (centres, conics, opacities, depths), colors = jax.vmap(still)(means, *gaussians[1:], pose=poses)
+    seen = (opacities > 0) & (jnp.abs(pixels - size / 2) < 1.5 * size).all(axis=1)
+    sharp = jnp.linalg.inv(jnp.where(seen[:, None, None], conics[:, [[0, 1], [1, 2]]], np.eye(2)))
+    blurred = sharp + exposure**2 / 12 * velocities[:, :, None] * velocities[:, None]
+    shear = np.eye(2) - velocities[:, :, None] * delay
+    conics = (shear.mT @ jnp.linalg.inv(blurred) @ shear).reshape(-1, 4)[:, [0, 1, 3]]
+    opacities *= jnp.sqrt(jnp.linalg.det(sharp) / jnp.linalg.det(blurred))
+    return (centres, conics, opacities, depths, colors), seen
+
+
+def _under_spinner(root, logits, surface, start, drifts, calibration, sensor):
+    lowest, rows_per_radian, delay, delay_per_radian, near = calibration
+    points = start + delay * drifts
+    for _ in range(2):
+        points = start + (delay + delay_per_radian * jnp.arctan2(points[:, 1:2], points[:, :1])) * drifts
+
+    def polar(p):
+        return jnp.array([jnp.arctan2(p[1], p[0]), jnp.arcsin(p[2] / jnp.linalg.norm(p)), 1 / jnp.linalg.norm(p)])
+
+    places, root = jax.vmap(polar)(points), jax.vmap(jax.jacfwd(polar))(points) @ root
+    covariance, per_radian = root @ root.mT, jnp.array([sensor.width / np.pi, rows_per_radian])
+    centres = (places[:, :2] - jnp.array([-np.pi / 2, lowest])) * per_radian
+    conics = jnp.linalg.inv(covariance[:, :2, :2] + 1e-6 * np.eye(2)) / jnp.outer(per_radian, per_radian)
+    slopes = jnp.matvec(jnp.linalg.inv(covariance[:, :2, :2] + 4e-8 * np.eye(2)), covariance[:, :2, 2]) / per_radian
+    features = jnp.column_stack([jax.nn.sigmoid(surface[:, :2]), places[:, 2] - jnp.vecdot(slopes, centres), slopes])
+    size = np.array([sensor.width, sensor.height])
+    seen = (jnp.abs(centres - size / 2) < size / 2 + per_radian / 2).all(axis=1)
+    seen &= jnp.linalg.norm(points[:, :2], axis=1) > near
+    opacities = jax.nn.sigmoid(logits + surface[:, 2])
+    return (centres, conics.reshape(-1, 4)[:, [0, 1, 3]], opacities, 1 / places[:, 2], features), seen
 
 
 def bin_tiles(splats, *, width, height, capacity):
