@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from nerfjax.data.drive import Rig as Rig
     from nerfjax.data.drive import Sweep as Sweep
     from nerfjax.data.load import load_capture as load_capture
+    from nerfjax.driving.config import DriveConfig as DriveConfig
     from nerfjax.errors import InputError as InputError
     from nerfjax.geometry.camera import Camera as Camera
     from nerfjax.geometry.lidar import Lidar as Lidar
@@ -33,6 +34,7 @@ _MODULES = {
     "Actor": "data.drive",
     "Camera": "geometry.camera",
     "Capture": "data.capture",
+    "DriveConfig": "driving.config",
     "Frame": "data.capture",
     "Gaussians": "splat.gaussians",
     "InputError": "errors",

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
@@ -95,6 +96,10 @@ class Method(abc.ABC):
         """Fills in the settings that follow from the device and the capture."""
         return config
 
+    def extras(self, capture: Capture) -> Any:
+        """Arrays to train on besides the photos. They reach `sample_batch` as `Views.extras`, and are not saved."""
+        return None
+
     @abc.abstractmethod
     def init(self, capture: Capture, samples: Sequence[View], seed: int) -> tuple[Arrays, Arrays]:
         """Returns `params` and `aux`. The capture has only training frames, and `samples` are some of them."""
@@ -133,6 +138,14 @@ class Method(abc.ABC):
     def scene(self, params: Arrays, aux: Arrays, normalization: Normalization) -> Any:
         """What `Run.scene` returns and `export` takes, from arrays on the host."""
         return params
+
+    def regions(self, capture: Capture, camera: Camera) -> dict[str, np.ndarray]:
+        """Masks, by name, of the parts of a held-out view that are scored apart. Both are in the input's world."""
+        return {}
+
+    def more_scores(self, params: Arrays, aux: Arrays, capture: Capture) -> dict[str, Any]:
+        """Further entries for `metrics.json`, from arrays on the host."""
+        return {}
 
     def export(self, scene: Any, path: Path) -> None:
         raise InputError(f"{path}: a {self.name} run cannot be exported")

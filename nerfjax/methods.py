@@ -3,13 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
+from nerfjax.data.capture import Capture
+from nerfjax.driving.method import DriveMethod
 from nerfjax.errors import InputError
 from nerfjax.method import Method
 from nerfjax.nerf.method import NerfMethod
 from nerfjax.splat.method import SplatMethod
 
-BUILT_IN: tuple[type[Method], ...] = (SplatMethod, NerfMethod)
-DEFAULT = SplatMethod
+BUILT_IN: tuple[type[Method], ...] = (SplatMethod, NerfMethod, DriveMethod)
+
+
+def default_for(capture: Capture) -> type[Method]:
+    return DriveMethod if capture.sweeps else SplatMethod
 
 
 def named(name: str) -> type[Method]:

@@ -14,6 +14,7 @@ class Stage(enum.StrEnum):
     EVALUATE = "evaluate"
     # On the device.
     SAMPLE = "sample"
+    POSE = "pose"
     PROJECT = "project"
     BIN = "bin"
     MARCH = "march"
@@ -21,6 +22,8 @@ class Stage(enum.StrEnum):
     ENCODE = "encode"
     MLP = "mlp"
     COMPOSITE = "composite"
+    SKY = "sky"
+    LIDAR = "lidar"
     LOSS = "loss"
     OPTIMIZE = "optimize"
     REFINE = "refine"

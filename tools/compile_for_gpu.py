@@ -20,6 +20,7 @@ from jax.experimental import topologies
 from nerfjax import methods
 from nerfjax.data.demo import demo_capture
 from nerfjax.data.feed import Feed, sample_views
+from nerfjax.data.load import load_capture
 from nerfjax.method import Footage, Method, Setup
 from nerfjax.training.step import Tally, initial_state, train_step
 from pallas_kernels import case
@@ -68,11 +69,12 @@ def kernels_of(example: case.Case) -> tuple[Callable, tuple[Any, ...]]:
 
 
 def training_step(method_type: type[Method]) -> tuple[Callable, tuple[Any, ...]]:
-    capture = demo_capture(size=32, views=8)
+    street = "demo-street:frames=4,width=32,beams=8,columns=64"
+    capture = load_capture(street) if method_type.name == "drive" else demo_capture(size=32, views=8)
     config = method_type.complete(method_type.config_type(), Footage(views=8, pixels=10**8))
     method = method_type(config, Setup(1000, "pallas", (1.0, 1.0, 1.0)))
     state = initial_state(method, *method.init(capture, sample_views(capture, 1), seed=0), seed=0)
-    views = Feed(capture, steps=1000, downscale=1, seed=0, memory=2**30).views(0)
+    views = Feed(capture, steps=1000, downscale=1, seed=0, memory=2**30, extras=method.extras(capture)).views(0)
     return functools.partial(train_step, method, 2**20), (state, Tally(), views)
 
 

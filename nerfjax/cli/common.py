@@ -29,9 +29,15 @@ def print_scores(metrics: dict[str, Any], folder: Path) -> None:
     if metrics["psnr"] is None:
         print(f"Step {metrics['step']:,}: not scored, since no held-out view has a valid pixel.")
     else:
-        ssim = "" if metrics["ssim"] is None else f", SSIM {metrics['ssim']:.4f}"
-        views = f"{metrics['views']} held-out views of {' and '.join(metrics['protocol']['sizes'])}"
-        print(f"Step {metrics['step']:,}: PSNR {metrics['psnr']:.2f} dB{ssim} on {views}.")
+        print(f"Step {metrics['step']:,}: {_describe(metrics, metrics['protocol'])}.")
+    for region, scores in metrics.get("regions", {}).items():
+        if scores["psnr"] is not None:
+            print(f"{region.replace('_', ' ').capitalize()} alone: {_describe(scores, metrics['protocol'])}.")
+    if lidar := metrics.get("lidar"):
+        print(
+            f"LiDAR depth error: median {lidar['median_depth_error']:.3f} m, mean {lidar['mean_depth_error']:.3f} m, "
+            f"on {lidar['returns']:,} returns of {lidar['sweeps']} held-out sweeps."
+        )
     peak = metrics["peak_device_bytes"]
     print(
         f"Training took {metrics['training_seconds']:.1f} s, after {metrics['load_seconds']:.1f} s of loading and "
@@ -40,3 +46,10 @@ def print_scores(metrics: dict[str, Any], folder: Path) -> None:
     if metrics["skipped_steps"]:
         print(f"{metrics['skipped_steps']:,} steps were skipped, because their gradients were not finite.")
     print(f"Scores are in {folder / 'metrics.json'}, and pictures in {folder / 'pictures'}.")
+
+
+def _describe(scores: dict[str, Any], protocol: dict[str, Any]) -> str:
+    ssim = "" if scores["ssim"] is None else f", SSIM {scores['ssim']:.4f}"
+    cameras = f" from {', '.join(protocol['cameras'])}" if "cameras" in protocol else ""
+    views = f"{scores['views']} held-out views of {' and '.join(protocol['sizes'])}{cameras}"
+    return f"PSNR {scores['psnr']:.2f} dB{ssim} on {views}"

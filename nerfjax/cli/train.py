@@ -28,7 +28,8 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     names = [method.name for method in methods.BUILT_IN]
     absl_flags.DEFINE_string("data", None, "A capture's folder or file. Default: demo.", flag_values=flags)
     absl_flags.DEFINE_string("out", None, "The run's folder.", flag_values=flags, required=True)
-    absl_flags.DEFINE_enum("method", methods.DEFAULT.name, names, "What to fit.", flag_values=flags)
+    help_text = "What to fit. Default: drive if the capture has LiDAR, and else splat."
+    absl_flags.DEFINE_enum("method", None, names, help_text, flag_values=flags)
     absl_flags.DEFINE_bool("resume", False, "Go on from the last checkpoint in --out, if any.", flag_values=flags)
     absl_flags.DEFINE_bool("view", False, "Show the run in the browser as it trains.", flag_values=flags)
     common.define_address(flags)
@@ -44,16 +45,16 @@ def run(flags: absl_flags.FlagValues) -> None:
         raise InputError("--view would be profiled too. Leave it out")
     out, resume = (window.stand_in, True) if window and window.is_replay else (Path(flags.out), flags.resume)
     earlier = plan.earlier_record(out.expanduser(), resume)
-    if earlier and not flags["method"].present:
-        method = methods.configured_by(earlier.method_config)
-    else:
-        method = methods.named(flags.method)
-    _refuse_other_methods_flags(flags, method.name)
     config = config_flags.parse(flags, TrainConfig)
-    method_config: object = config_flags.parse(flags, method.config_type, method.name)
 
     environment.enable_compilation_cache()
     capture = load_capture(flags.data or (earlier and earlier.data) or "demo")
+    if flags.method:
+        method = methods.named(flags.method)
+    else:
+        method = methods.configured_by(earlier.method_config) if earlier else methods.default_for(capture)
+    _refuse_other_methods_flags(flags, method.name)
+    method_config: object = config_flags.parse(flags, method.config_type, method.name)
     for note in capture.notes:
         logger.info(note)
     watch = TrainingWindow(window) if window else None

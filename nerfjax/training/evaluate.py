@@ -1,5 +1,6 @@
 """Scores renders against held-out photos, and draws them side by side."""
 
+import collections
 import math
 import statistics
 from collections.abc import Callable
@@ -23,20 +24,23 @@ def score_views(
     downscale: int,
     background: tuple[float, float, float],
     pictures: Path,
+    regions: Callable[[Camera], dict[str, np.ndarray]],
 ) -> dict[str, Any]:
     """Means are None where no view has a score. Each picture is the photo, then the render."""
     frames = capture.held_out_frames
     names = picture_names([frame.name for frame in frames])
     pictures.mkdir(exist_ok=True)
-    per_view = []
+    per_view: list[dict[str, Any]] = []
+    by_region = collections.defaultdict(list)
     with stage(Stage.EVALUATE), picture_writer() as save:
         for frame, name, view in zip(frames, names, load_views(frames, downscale), strict=True):
             # A NaN counts as black, as in the picture; left in, it would drop its view from the mean.
             image = np.nan_to_num(render(view.camera).rgb)
             target = losses.over(view.rgba, np.array(background, np.float32))
             mask = np.ones(target.shape[:2], bool) if view.mask is None else view.mask
-            scores = {"psnr": metrics.psnr(image, target, mask), "ssim": metrics.ssim(image, target, mask)}
-            per_view.append({"image": frame.name} | {key: _number(x) for key, x in scores.items()})
+            per_view.append({"image": frame.name} | _scores(image, target, mask))
+            for region, within in regions(view.camera).items():
+                by_region[region] += [_scores(image, target, mask & within)] if (mask & within).any() else []
             save(pictures / name, np.concatenate([target, image], axis=1))
 
     cameras = [frame.camera.downscaled(downscale) for frame in frames]
@@ -49,8 +53,18 @@ def score_views(
         "pixels": "valid and unmasked; renders clamped to [0, 1]; scores averaged per image",
         "ssim": "11x11 Gaussian window, sigma 1.5, wholly on valid pixels",
     }
-    means = {key: _mean([scores[key] for scores in per_view]) for key in ("psnr", "ssim")}
-    return means | {"views": len(frames), "protocol": protocol, "per_view": per_view}
+    if capture.rig:
+        protocol["cameras"] = [name for i, name in enumerate(capture.rig.cameras) if i in {x.sensor for x in cameras}]
+    apart = {"regions": {region: _means(scores) for region, scores in by_region.items()}} if by_region else {}
+    return _means(per_view) | apart | {"protocol": protocol, "per_view": per_view}
+
+
+def _scores(image: np.ndarray, target: np.ndarray, mask: np.ndarray) -> dict[str, float | None]:
+    return {"psnr": _number(metrics.psnr(image, target, mask)), "ssim": _number(metrics.ssim(image, target, mask))}
+
+
+def _means(views: list[dict[str, Any]]) -> dict[str, Any]:
+    return {key: _mean([scores[key] for scores in views]) for key in ("psnr", "ssim")} | {"views": len(views)}
 
 
 def _number(score: Any) -> float | None:

@@ -50,7 +50,7 @@ class Run:
         return rendering._replace(depth=rendering.depth / normalization.scale)
 
     def scene(self) -> Any:
-        """What was learned, in the method's own terms: `Gaussians` for splats."""
+        """What was learned, in the method's own terms: `Gaussians` for splats, and a `Drive` for a drive."""
         return self._method.scene(*self._model, self._record.normalization)
 
     def export(self, path: str | os.PathLike[str]) -> None:
@@ -65,7 +65,9 @@ class Run:
             capture = load_capture(self._record.data)
         self._record.check_capture(capture, self.folder)
         setup = self._method.setup
-        scores = score_views(self.render, capture, self.downscale, setup.background, self.folder / "pictures")
+        regions = functools.partial(self._method.regions, capture)
+        scores = score_views(self.render, capture, self.downscale, setup.background, self.folder / "pictures", regions)
+        scores = self._method.more_scores(*self._model, capture) | scores
         history = dataclasses.asdict(self._history)
         metrics = history | {"implementation": setup.implementation, "device": environment.device_name()} | scores
         write_json(self.folder / "metrics.json", metrics)

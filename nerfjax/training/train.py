@@ -34,7 +34,8 @@ def train(
     Ctrl-C and SIGTERM save a checkpoint before they take effect.
 
     Args:
-        method_config: its type chooses the method; `SplatConfig()` by default.
+        method_config: its type chooses the method; by default `DriveConfig()` if the capture has LiDAR sweeps,
+            and else `SplatConfig()`.
         resume: go on from the last checkpoint in `out`, if it has one. Settings that are left at their
             defaults are those the run was begun with.
         on_start: gets the compiled trainer before its first step, and may take it part of the way.
@@ -59,7 +60,8 @@ def train(
             plan.check_frames(capture, config.downscale)
             check_images(capture.held_out_frames, config.downscale)
             samples = sample_views(capture, config.downscale)
-            record = plan.complete(capture, samples, config, method_config or methods.DEFAULT.config_type())
+            method_config = method_config or methods.default_for(capture).config_type()
+            record = plan.complete(capture, samples, config, method_config)
             training_only = capture.for_training()
             with start_training(training_only, samples, record, folder, history, began, show_progress) as trainer:
                 if on_start:

@@ -113,6 +113,7 @@ def start_training(
             seed=config.seed,
             memory=_image_bytes(config),
             keep_lenses=method.handles_lenses,
+            extras=method.extras(capture),
         )
         stack.callback(feed.close)
         views = feed.views(history.step)
