@@ -114,7 +114,7 @@ def test_bad_text_names_the_file_and_the_cause(tmp_path, model, old, new, messag
 def test_truncated_and_overclaiming_binaries_are_refused(tmp_path, model, name):
     write_binary(model)
     whole = (model / name).read_bytes()
-    for data in [struct.pack("<Q", 2**60) + whole[8:], *(whole[:end] for end in range(0, len(whole), 7))]:
+    for data in [struct.pack("<Q", 2**60) + whole[8:], *(whole[:end] for end in range(len(whole)))]:
         (model / name).write_bytes(data)
         with pytest.raises(InputError, match=f"{name}.*truncated"):
             load_capture(tmp_path)

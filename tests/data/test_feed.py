@@ -1,3 +1,6 @@
+import tracemalloc
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -7,6 +10,7 @@ from nerfjax.data import feed as feed_module
 from nerfjax.data import images
 from nerfjax.data.feed import Feed
 from nerfjax.data.pictures import picture_names
+from tests.data.tiny_captures import write_photos
 from tests.training.flat_color import grey_capture
 
 
@@ -60,6 +64,28 @@ def test_mixed_sizes_are_padded_and_masked_with_their_own_intrinsics(memory):
         )
     feed.close()
     assert found == {(256, 0, 8), (144, 2, 2 + 6)}
+
+
+@pytest.mark.optimized
+@pytest.mark.parametrize("memory", [1e9, 0], ids=["resident", "streamed"])
+def test_the_host_holds_few_photos_at_a_time_and_closes_their_files(tmp_path, monkeypatch, memory):
+    monkeypatch.setattr(images, "_LOOK_AHEAD", 4)
+    write_photos(tmp_path, "a.jpg", size=(128, 128))
+    camera, count = grey_capture(size=128).frames[0].camera, 120
+    capture = nerfjax.Capture([nerfjax.Frame(str(i), camera, tmp_path / "a.jpg") for i in range(count)])
+
+    def deal_an_epoch():
+        feed = Feed(capture, steps=count, downscale=1, seed=0, memory=memory)
+        assert all(feed.views(step).images.shape[1] == 128 for step in range(count))
+        feed.close()
+        return len([*Path("/dev/fd").iterdir()])
+
+    open_files = deal_an_epoch()  # This one compiles.
+    tracemalloc.start()
+    still_open, (_, peak) = deal_an_epoch(), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < count * 128 * 128 * 4 / 3
+    assert still_open <= open_files
 
 
 def test_extras_go_to_the_device_once():

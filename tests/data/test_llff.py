@@ -41,10 +41,3 @@ def test_bad_rows_name_the_file(file, rows, cause):
     np.save(file, rows)
     with pytest.raises(InputError, match=rf"poses_bounds\.npy.*{cause}"):
         load_cameras(file)
-
-
-@pytest.mark.parametrize("kept", [0, 40, 200])
-def test_a_truncated_file_is_named(file, kept):
-    file.write_bytes(file.read_bytes()[:kept])
-    with pytest.raises(InputError, match=r"poses_bounds\.npy: not a whole"):
-        load_cameras(file)

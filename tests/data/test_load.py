@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from nerfjax.data.formats.colmap_model import read_cameras, read_images, read_points
 from nerfjax.data.load import load_capture
 from nerfjax.errors import InputError
+from nerfjax.geometry.lens import distort
 from tests.data.tiny_captures import names, write_colmap_text, write_photos, write_transforms
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
@@ -113,12 +115,18 @@ def test_real_captures(name, frames, held_out, skipped, width):
 
 
 @needs_shared_data
-def test_a_real_model_agrees_with_colmap():
-    pycolmap = pytest.importorskip("pycolmap")
-    capture = load_capture(SHARED / "colmap/rigs_and_frames")
-    theirs = pycolmap.Reconstruction(SHARED / "colmap/rigs_and_frames/sparse/0")
+@pytest.mark.parametrize("model", sorted(SHARED.glob("**/sparse/*/")), ids=lambda path: "-".join(path.parts[-3::2]))
+def test_every_real_model_agrees_with_colmap(model):
+    theirs = pytest.importorskip("pycolmap").Reconstruction(model)
+    (file,) = model.glob("images.*")
+    cameras, images = read_cameras(file.with_stem("cameras")), read_images(file)
+    assert sorted(image.name for image in images) == sorted(image.name for image in theirs.images.values())
     points = [[*point.xyz, *point.color] for point in theirs.points3D.values()]
-    assert sorted(np.c_[capture.points, capture.point_colors].tolist()) == sorted(points)
-    for frame in capture.frames:
-        pose = theirs.find_image_with_name(frame.image.name).cam_from_world().inverse().matrix()
-        np.testing.assert_allclose(frame.camera.world_from_camera[:3], pose, atol=1e-9)
+    assert sorted(np.hstack(read_points(file.with_stem("points3D"))).tolist()) == sorted(points)
+    for image in images:
+        camera, same = cameras[image.camera_id], theirs.find_image_with_name(image.name)
+        same.frame.rig_from_world.rotation.normalize()  # COLMAP keeps a rounded quaternion as it was written.
+        np.testing.assert_allclose(image.world_from_camera()[:3], same.cam_from_world().inverse().matrix(), atol=1e-9)
+        assert (camera.width, camera.height) == (same.camera.width, same.camera.height)
+        pixel = distort(camera, np.array([0.3, -0.2])) * camera.intrinsics[:2] + camera.intrinsics[2:]
+        np.testing.assert_allclose(pixel, same.camera.img_from_cam(np.array([0.3, -0.2, 1])), atol=1e-6)
