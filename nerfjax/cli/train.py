@@ -48,7 +48,7 @@ def run(flags: absl_flags.FlagValues) -> None:
     config = config_flags.parse(flags, TrainConfig)
 
     environment.enable_compilation_cache()
-    capture = load_capture(flags.data or (earlier and earlier.data) or "demo")
+    capture = earlier.load_capture() if earlier and not flags.data else load_capture(flags.data or "demo")
     if flags.method:
         method = methods.named(flags.method)
     else:
@@ -59,10 +59,11 @@ def run(flags: absl_flags.FlagValues) -> None:
         logger.info(note)
     watch = TrainingWindow(window) if window else None
     on_start: Callable[[Trainer], None] | None = watch
+    given = {name for name in flags if flags[name].present}
     with contextlib.ExitStack() as stack:
         if flags.view:
             on_start = functools.partial(train_in_view, stack.enter_context(serving(flags.host, flags.port)), out)
-        trained = train(capture, out, config, method_config, resume=resume, on_start=on_start)
+        trained = train(capture, out, config, method_config, resume=resume, on_start=on_start, explicit=given)
     if watch and not watch.was_reached:
         raise InputError(
             f"{out}: this run is finished, so no step is left to profile. Train into a new --out, or resume a "

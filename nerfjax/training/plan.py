@@ -1,7 +1,7 @@
 """Settles a run's settings: what was asked for, what a resumed run was begun with, and what follows."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +44,8 @@ def check_frames(capture: Capture, downscale: int) -> None:
             )
 
 
-def inherit(asked: Any, earlier: Any, *, binding: bool, prefix: str = "") -> Any:
-    """Fields left at their defaults take the earlier run's values. If it is `binding`, others must match."""
+def inherit(asked: Any, earlier: Any, binding: bool, explicit: Collection[str], prefix: str = "") -> Any:
+    """Defaults that are not `explicit` give way to the earlier run's values. If it is `binding`, others must match."""
     if type(asked) is not type(earlier):
         if binding:
             raise InputError(f"cannot resume a {methods.configured_by(earlier).name} run with another method")
@@ -54,9 +54,9 @@ def inherit(asked: Any, earlier: Any, *, binding: bool, prefix: str = "") -> Any
     for name in (field.name for field in dataclasses.fields(asked)):
         new, old = getattr(asked, name), getattr(earlier, name)
         if dataclasses.is_dataclass(new):
-            values[name] = inherit(new, old, binding=binding, prefix=f"{prefix}{name}.")
-        elif new == getattr(defaults, name) and name != "implementation":  # That one goes with the machine.
-            values[name] = old
+            values[name] = inherit(new, old, binding, explicit, f"{prefix}{name}.")
+        elif new == getattr(defaults, name) and prefix + name not in (*explicit, "implementation"):
+            values[name] = old  # Never the implementation, which goes with the machine.
         elif binding and new != old and prefix + name not in MAY_CHANGE_ON_RESUME:
             raise InputError(f"cannot resume with {prefix}{name}={new}: the run was begun with {old}. Leave it out")
     return dataclasses.replace(asked, **values)

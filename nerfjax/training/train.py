@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ def train(
     resume: bool = False,
     show_progress: bool = True,
     on_start: Callable[[Trainer], None] | None = None,
+    explicit: Collection[str] = (),
 ) -> Run:
     """Trains on the capture's training frames, and returns the run saved in `out`.
 
@@ -39,6 +40,7 @@ def train(
         resume: go on from the last checkpoint in `out`, if it has one. Settings that are left at their
             defaults are those the run was begun with.
         on_start: gets the compiled trainer before its first step, and may take it part of the way.
+        explicit: settings that are meant even at their defaults, named as flags are: "seed", "splat.sh_degree".
     """
     began, folder, config = time.perf_counter(), Path(out).expanduser(), config or TrainConfig()
     choose_implementation(config.implementation)
@@ -49,8 +51,11 @@ def train(
             if binding := checkpoints.latest() is not None:
                 history = checkpoints.history()
                 earlier.check_capture(capture, folder)
-            config = plan.inherit(config, earlier.config, binding=binding)
-            method_config = plan.inherit(method_config or earlier.method_config, earlier.method_config, binding=binding)
+            config = plan.inherit(config, earlier.config, binding, explicit)
+            prefix = f"{methods.configured_by(earlier.method_config).name}."
+            method_config = plan.inherit(
+                method_config or earlier.method_config, earlier.method_config, binding, explicit, prefix
+            )
         if config.steps and history.step > config.steps:
             raise InputError(f"{folder}: this run is at step {history.step}, past the {config.steps} asked for in all")
 
