@@ -85,6 +85,7 @@ class Checkpoints:
             optimizer=ocp.args.PyTreeSave({"step": state.step, "opt_state": opt_state, "key": state.key}),
         )
         path = self._folder / str(history.step)
+        self._remove_all_but(self.latest())
         try:
             _checkpointer().save(path, items)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from nerfjax import losses, metrics
+from nerfjax.capacity import ImageSizes
 from nerfjax.data.capture import Capture
 from nerfjax.data.images import load_views
 from nerfjax.data.pictures import picture_names, picture_writer
 from nerfjax.geometry.camera import Camera
+from nerfjax.geometry.padding import padded_image
 from nerfjax.method import Rendering
 from nerfjax.tracing import Stage, stage
 
@@ -31,16 +33,16 @@ def score_views(
     names = picture_names([frame.name for frame in frames])
     pictures.mkdir(exist_ok=True)
     per_view: list[dict[str, Any]] = []
-    by_region = collections.defaultdict(list)
+    by_region, sizes = collections.defaultdict(list), ImageSizes()
     with stage(Stage.EVALUATE), picture_writer() as save:
         for frame, name, view in zip(frames, names, load_views(frames, downscale), strict=True):
             # A NaN counts as black, as in the picture; left in, it would drop its view from the mean.
             image = np.nan_to_num(render(view.camera).rgb)
             target = losses.over(view.rgba, np.array(background, np.float32))
             mask = np.ones(target.shape[:2], bool) if view.mask is None else view.mask
-            per_view.append({"image": frame.name} | _scores(image, target, mask))
+            per_view.append({"image": frame.name} | _scores(sizes, image, target, mask))
             for region, within in regions(view.camera).items():
-                by_region[region] += [_scores(image, target, mask & within)] if (mask & within).any() else []
+                by_region[region] += [_scores(sizes, image, target, mask & within)] if (mask & within).any() else []
             save(pictures / name, np.concatenate([target, image], axis=1))
 
     cameras = [frame.camera.downscaled(downscale) for frame in frames]
@@ -59,7 +61,9 @@ def score_views(
     return _means(per_view) | apart | {"protocol": protocol, "per_view": per_view}
 
 
-def _scores(image: np.ndarray, target: np.ndarray, mask: np.ndarray) -> dict[str, float | None]:
+def _scores(sizes: ImageSizes, image: np.ndarray, target: np.ndarray, mask: np.ndarray) -> dict[str, float | None]:
+    size = sizes.holding(mask.shape[1], mask.shape[0])
+    image, target, mask = (padded_image(x, *size) for x in (image, target, mask))
     return {"psnr": _number(metrics.psnr(image, target, mask)), "ssim": _number(metrics.ssim(image, target, mask))}
 
 

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from nerfjax import environment, methods
-from nerfjax.capacity import GrowingRenderer
+from nerfjax.capacity import AnySizeRenderer
 from nerfjax.data.capture import Capture
-from nerfjax.data.load import load_capture
 from nerfjax.errors import InputError
 from nerfjax.geometry.camera import Camera
 from nerfjax.method import Rendering
@@ -62,7 +61,7 @@ class Run:
         if capture is None:
             if self._record.data is None:
                 raise InputError(f"{self.folder}: this run was trained from arrays; pass that capture to evaluate")
-            capture = load_capture(self._record.data)
+            capture = self._record.load_capture()
         self._record.check_capture(capture, self.folder)
         setup = self._method.setup
         regions = functools.partial(self._method.regions, capture)
@@ -74,11 +73,11 @@ class Run:
         return metrics
 
     @functools.cached_property
-    def _renderer(self) -> GrowingRenderer:
+    def _renderer(self) -> AnySizeRenderer:
         environment.enable_compilation_cache()
 
         def render(model: Any, camera: Camera, capacity: int) -> Rendering:
             params, aux = model
             return self._method.render(params, aux, camera, capacity)
 
-        return GrowingRenderer(render, self._model, self._history.capacity)
+        return AnySizeRenderer(render, self._model, self._history.capacity)

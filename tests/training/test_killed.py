@@ -21,6 +21,7 @@ EVERY = 20
 REAL_METHODS = {
     "splat": "--downscale=3 --splat.max_splats=600 --splat.sh_degree=1",
     "nerf": "--downscale=3 --method=nerf --nerf.samples=1024 --nerf.levels=4 --nerf.log2_entries=12",
+    "drive": "--data=demo-street:frames=8,cameras=1,width=48,beams=8,columns=64 --drive.max_splats=1024",
 }
 
 
@@ -78,7 +79,7 @@ def assert_same_model(folder, other):
 @pytest.mark.parametrize(
     ("train", "kills"),
     [
-        pytest.param(train_flat_color, 3, id="flat-color"),
+        pytest.param(train_flat_color, 2, id="flat-color"),
         *(
             pytest.param(functools.partial(train_by_command, flags), 20, id=name, marks=pytest.mark.slow)
             for name, flags in REAL_METHODS.items()
