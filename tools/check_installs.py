@@ -1,0 +1,53 @@
+"""Installs the last commit as a wheel and from git, on each Python, and runs the demo outside the checkout.
+
+It needs uv. Flags after `--` go to `nerfjax train`.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from absl import app, flags
+
+ROOT = Path(__file__).resolve().parents[1]
+HELP_SECONDS = 1.0
+
+
+def run(*command: str | Path, folder: Path) -> str:
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    return subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def check(python: str, requirement: str, train_flags: list[str], folder: Path) -> str:
+    run("uv", "venv", "--quiet", f"--python={python}", folder=folder)
+    run("uv", "pip", "install", "--quiet", "--python=.venv", requirement, folder=folder)
+    nerfjax, began = folder / ".venv/bin/nerfjax", time.perf_counter()
+    run(nerfjax, "--help", folder=folder)
+    if (seconds := time.perf_counter() - began) > HELP_SECONDS:
+        sys.exit(f"--help took {seconds:.2f} s.")
+    run(nerfjax, "train", "--out=run", *train_flags, folder=folder)
+    run(nerfjax, "export", "--run=run", "--out=scene.ply", folder=folder)
+    record, metrics = (json.loads((folder / "run" / name).read_text()) for name in ("run.json", "metrics.json"))
+    versions = f"Python {record['versions']['python']}, jax {record['versions']['jax']}"
+    return f"{versions}: --help in {seconds:.2f} s; {metrics['psnr']:.1f} dB after {metrics['step']} steps"
+
+
+def main(arguments: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        run("git", "clone", "--quiet", ROOT, "clone", folder=folder)
+        run("uv", "build", "--quiet", "--wheel", "--out-dir=dist", "clone", folder=folder)
+        (wheel,) = folder.glob("dist/*.whl")
+        for python in flags.FLAGS.pythons:
+            for kind, requirement in {"wheel": str(wheel), "git": f"git+{(folder / 'clone').as_uri()}"}.items():
+                outside = Path(tempfile.mkdtemp(dir=folder))
+                print(f"{kind}, {check(python, requirement, arguments[1:], outside)}", flush=True)
+
+
+if __name__ == "__main__":
+    flags.DEFINE_list("pythons", "3.11,3.12", "Versions, or paths of interpreters.")
+    app.run(main)
