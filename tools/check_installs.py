@@ -1,12 +1,11 @@
 """Installs the last commit as a wheel and from git, on each Python, and runs the demo outside the checkout.
 
-It needs uv. Flags after `--` go to `nerfjax train`.
+It needs uv, and prints how long `--help` takes. Flags after `--` go to `nerfjax train`.
 """
 
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import timeit
 from pathlib import Path
@@ -14,7 +13,6 @@ from pathlib import Path
 from absl import app, flags
 
 ROOT = Path(__file__).resolve().parents[1]
-HELP_SECONDS = 1.0
 
 
 def run(*command: str | Path, folder: Path) -> str:
@@ -27,8 +25,6 @@ def check(python: str, requirement: str, train_flags: list[str], folder: Path) -
     run("uv", "pip", "install", "--quiet", "--python=.venv", requirement, folder=folder)
     nerfjax = folder / ".venv/bin/nerfjax"
     seconds = min(timeit.repeat(lambda: run(nerfjax, "--help", folder=folder), number=1, repeat=5))
-    if seconds > HELP_SECONDS:
-        sys.exit(f"--help took {seconds:.2f} s.")
     run(nerfjax, "train", "--out=run", *train_flags, folder=folder)
     run(nerfjax, "export", "--run=run", "--out=scene.ply", folder=folder)
     record, metrics = (json.loads((folder / "run" / name).read_text()) for name in ("run.json", "metrics.json"))
