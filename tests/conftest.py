@@ -29,8 +29,3 @@ def pytest_runtest_setup(item):
     # Unoptimised code compiles three times as fast, and runs several times slower.
     quick = jax.default_backend() == "cpu" and not item.get_closest_marker("optimized")
     jax.config.update("jax_disable_most_optimizations", quick)
-
-
-@pytest.fixture
-def quick_compilation():
-    """The default now; only tests marked `optimized` go without."""

@@ -1,5 +1,6 @@
 """Every op, on every one of its checks, against its twin and its oracle. An op is found by its folder."""
 
+import dataclasses
 import functools
 
 import jax
@@ -27,6 +28,19 @@ def test_kernels_twin_and_oracle_agree(op, name, kernels):
     tolerance = TOLERANCE if case.tolerance == Case.tolerance else case.tolerance
     for actual, reference in (twin, expected), (ours, expected), (ours, twin):
         assert_close(actual, reference, tolerance)
+
+
+@pytest.mark.parametrize("kernels", KERNELS)
+@pytest.mark.parametrize("op", ops())
+def test_kernels_and_twin_agree_on_random_inputs(op, kernels):
+    """They have the shapes of the op's first check, so nothing compiles again."""
+    case, rng = next(iter(ops()[op].CHECKS.values()))(), np.random.default_rng(1)
+    cotangent, tolerance = random_cotangent(case), TOLERANCE if case.tolerance == Case.tolerance else case.tolerance
+    for _ in range(3):
+        inputs = jax.tree.map(lambda x: np.asarray(x) * rng.uniform(0.9, 1, np.shape(x)), case.inputs)
+        shaken = dataclasses.replace(case, inputs=inputs)
+        ours, twin = (evaluate(shaken, implemented(case.op, name), cotangent) for name in (kernels, "xla"))
+        assert_close(ours, twin, tolerance)
 
 
 @pytest.mark.parametrize("op", ops())
