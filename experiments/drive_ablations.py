@@ -10,7 +10,7 @@ import json
 from pathlib import Path
 
 import numpy as np
-from absl import app, flags
+from absl import app, flags, logging
 
 import nerfjax
 from nerfjax.data.capture import Capture
@@ -66,11 +66,12 @@ def score(drive: Drive, street: Street, capture: Capture) -> dict[str, float]:
 
 
 def main(_: list[str]) -> None:
+    logging.set_verbosity(logging.WARNING)
     given, out = flags.FLAGS, Path(flags.FLAGS.out)
     street = Street.build(dataclasses.replace(STREET, seed=given.seed))
     capture, config = street.capture(), nerfjax.TrainConfig(steps=given.steps, seed=given.seed)
     for part in given.runs:
-        run = nerfjax.train(capture, out / part, config, without(part, DriveConfig()), resume=True)
+        run = nerfjax.train(capture, out / part, config, without(part, DriveConfig(max_splats=given.max_splats)), resume=True)
         (out / f"{part}.json").write_text(json.dumps(score(run.scene(), street, capture), indent=2))
 
     scores = {path.stem: json.loads(path.read_text()) for path in out.glob("*.json")}
@@ -83,6 +84,7 @@ def main(_: list[str]) -> None:
 if __name__ == "__main__":
     flags.DEFINE_string("out", None, "The folder for the runs and their scores.", required=True)
     flags.DEFINE_integer("steps", None, "Of each run. Default: by device.")
+    flags.DEFINE_integer("max_splats", None, "Of each run. Default: by device.")
     flags.DEFINE_integer("seed", 0, "Seeds the planted pose error, and training.")
     flags.DEFINE_list("runs", ["whole", *SHOWN_BY], "Which to train: the whole method, or the part to switch off.")
     app.run(main)

@@ -14,11 +14,12 @@ import scipy.spatial
 
 from nerfjax.driving.surfaces import Patches, one_per_voxel
 from nerfjax.driving.sweeps import Measured
+from nerfjax.driving.threads import map_in_threads
 from nerfjax.driving.tracks import Paths
 from nerfjax.geometry import poses, rotations
 
 VOXEL, NEIGHBOURS = 0.3, 10
-PATCHES, MATCHES = 4000, 1000
+PATCHES, MATCHES = 3000, 600
 """For each sweep, and for each pair of them."""
 STRIDES = (1, 2, 5)
 TOLERANCES = (0.4, 0.3, 0.2, 0.1, 0.07, 0.05, 0.05)
@@ -42,19 +43,19 @@ def align(logged: Paths, sweeps: Sequence[Measured]) -> np.ndarray:
     """[knots, 6] corrections for `logged`, which is the ego's path alone. The sweeps should show nothing that moves."""
     knots = len(logged.times)
     corrections, mismatches = np.zeros((knots, 6)), []
-    clouds = [_flat_patches(sweep) for sweep in sweeps if len(sweep.points) >= NEIGHBOURS]
+    clouds = map_in_threads(_flat_patches, [sweep for sweep in sweeps if len(sweep.points) >= NEIGHBOURS])
     clouds = sorted((cloud for cloud in clouds if len(cloud.times)), key=lambda cloud: cloud.times.mean())
     if len(clouds) < 2:
         return corrections
 
-    steps = scipy.sparse.kron(np.diff(np.eye(knots), axis=0), np.diag(1 / LOG_JITTER))
-    prior = scipy.sparse.diags(np.tile(LOG_ERROR**-2, knots)) + steps.T @ steps
+    steps = scipy.sparse.kron(scipy.sparse.coo_array(np.diff(np.eye(knots), axis=0)), np.diag(1 / LOG_JITTER))
+    prior = scipy.sparse.diags_array(np.tile(LOG_ERROR**-2, knots)) + steps.T @ steps
     for tolerance in TOLERANCES:
         jacobian, residuals = _linearize(logged.corrected(corrections[None]), clouds)
         if not len(residuals):
             return np.zeros((knots, 6))
         mismatches.append(np.minimum(np.abs(residuals), TOLERANCES[0]).mean())
-        weighted = jacobian.T @ scipy.sparse.diags(MATCH_ERROR**-2 / (1 + (residuals / tolerance) ** 2) ** 2)
+        weighted = jacobian.T @ scipy.sparse.diags_array(MATCH_ERROR**-2 / (1 + (residuals / tolerance) ** 2) ** 2)
         gradient = weighted @ residuals + prior @ corrections.ravel()
         corrections -= scipy.sparse.linalg.spsolve((weighted @ jacobian + prior).tocsc(), gradient).reshape(-1, 6)
     return corrections * (mismatches[-1] < (1 - MIN_GAIN) * mismatches[0])
@@ -78,13 +79,14 @@ def _linearize(path: Paths, clouds: Sequence[_Cloud]) -> tuple[scipy.sparse.csr_
     moving = ego.at(times)
     points, normals = np.asarray(poses.transform(moving, points)), np.asarray(poses.rotate(moving, normals))
 
-    matches = []
-    for i in range(len(clouds)):
+    def match(i: int) -> np.ndarray:
         others = [j for stride in STRIDES if (j := i + stride) < len(clouds)]
-        source = np.array([k for j in others for k in range(starts[j], starts[j + 1])[:MATCHES]], int)
-        distances, target = scipy.spatial.KDTree(points[starts[i] : starts[i + 1]]).query(points[source])
-        matches.append(np.stack([source, starts[i] + target])[:, distances < MAX_MATCH_DISTANCE])
-    source, target = np.hstack(matches)
+        source = np.concatenate([np.arange(starts[j], starts[j + 1])[:MATCHES] for j in others])
+        tree = scipy.spatial.KDTree(points[starts[i] : starts[i + 1]])
+        distances, target = tree.query(points[source], distance_upper_bound=MAX_MATCH_DISTANCE)
+        return np.stack([source, starts[i] + target])[:, np.isfinite(distances)]
+
+    source, target = np.hstack(map_in_threads(match, range(len(clouds) - 1)))
     cosines = (normals[source] * normals[target]).sum(axis=1)
     source, target, cosines = (x[np.abs(cosines) > MIN_ALIGNMENT] for x in (source, target, cosines))
     normal = (normals[target] + np.sign(cosines)[:, None] * normals[source]) / 2

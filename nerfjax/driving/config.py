@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import Annotated
 
+from nerfjax import limits
 from nerfjax.errors import InputError
 
 
@@ -52,6 +53,7 @@ class DriveConfig:
     def __post_init__(self) -> None:
         if self.max_splats is not None and self.max_splats < 1:
             raise InputError(f"max_splats must be at least 1, not {self.max_splats}")
+        limits.check_splats(self.max_splats or 0)
         if self.sh_degree not in (None, *range(4)):
             raise InputError(f"sh_degree must be 0, 1, 2 or 3, not {self.sh_degree}")
         if not 0 <= self.ssim_weight <= 1:

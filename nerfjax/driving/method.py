@@ -65,7 +65,7 @@ class DriveMethod(Method):
     def default_steps(cls, footage: Footage) -> int:
         if jax.default_backend() == "cpu":
             return int(np.clip(15 * footage.views, 600, 3_000))
-        return int(np.clip(150 * footage.views, 10_000, 30_000))
+        return int(np.clip(120 * footage.views, 10_000, 30_000))
 
     @classmethod
     def complete(cls, config: DriveConfig, footage: Footage) -> DriveConfig:

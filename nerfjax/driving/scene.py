@@ -47,7 +47,7 @@ class Drive:
         self, params: Arrays, aux: Arrays, normalization: Normalization, implementation: Implementation
     ) -> None:
         self.model, self.to_model = Model.of(params, aux), in_metres(normalization)
-        self._implementation = implementation
+        self.implementation = implementation
         rig, self.times, actors = labels.decode(aux["labels"])
         mounted = {
             name: dataclasses.replace(x, world_from_camera=poses.compose(x.world_from_camera, mount))
@@ -105,29 +105,29 @@ class Drive:
     def _cameras(self) -> Any:
         def render(model: Model, request: Any, capacity: int) -> Picture:
             camera, shown = request
-            return picture(model, camera, shown, capacity, self._implementation)
+            return picture(model, camera, shown, capacity, self.implementation)
 
-        return GrowingRenderer(render, self._on_device, self._capacity)  # type: ignore[arg-type]
+        return GrowingRenderer(render, self.on_device, self.capacity)  # type: ignore[arg-type]
 
     @functools.cached_property
     def _lidars(self) -> Any:
         def render(model: Model, request: Any, capacity: int) -> Echoes:
             lidar, shown, directions = request
             twist = (lidar.sensor >= 0) * model.twist_on_board(lidar.position, lidar.time)
-            options: dict[str, Any] = {"capacity": capacity, "implementation": self._implementation}
+            options: dict[str, Any] = {"capacity": capacity, "implementation": self.implementation}
             return render_lidar(
                 _only(shown, model.snapshot(lidar.time)), lidar, twist, directions=directions, **options
             )
 
-        return GrowingRenderer(render, self._on_device, self._capacity)  # type: ignore[arg-type]
+        return GrowingRenderer(render, self.on_device, self.capacity)  # type: ignore[arg-type]
 
     @functools.cached_property
-    def _on_device(self) -> Model:
+    def on_device(self) -> Model:
         return jax.device_put(self.model)
 
     @property
-    def _capacity(self) -> int:
-        return (8 if self._implementation == "pallas" else 4) * len(self.model.slots.opacity_logits)
+    def capacity(self) -> int:
+        return (8 if self.implementation == "pallas" else 4) * len(self.model.slots.opacity_logits)
 
     def _body(self, actor: int) -> int:
         ids = [x.id for x in self.actors]

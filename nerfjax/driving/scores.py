@@ -12,10 +12,8 @@ from nerfjax.data.drive import Actor
 from nerfjax.driving.backdrop import project_points
 from nerfjax.driving.scene import Drive
 from nerfjax.driving.sweeps import as_measured
+from nerfjax.driving.traffic import CLEARLY_MOVING, mean_speed
 from nerfjax.geometry.camera import Camera
-
-MIN_SPEED = 1.0
-"""Metres a second. A slower box may be standing still under a drifting GPS."""
 
 
 def actor_regions(capture: Capture, pinhole: Camera) -> dict[str, np.ndarray]:
@@ -23,7 +21,7 @@ def actor_regions(capture: Capture, pinhole: Camera) -> dict[str, np.ndarray]:
     if not capture.actors:
         return {}
     present = [actor for actor in capture.actors if actor.is_present(pinhole.time)]
-    moving = [actor for actor in present if actor.deforming or _mean_speed(actor) > MIN_SPEED]
+    moving = [actor for actor in present if actor.deforming or mean_speed(actor) > CLEARLY_MOVING]
     return {"actors": _within(present, pinhole), "moving_actors": _within(moving, pinhole)}
 
 
@@ -48,11 +46,6 @@ def lidar_scores(drive: Drive, capture: Capture) -> dict[str, Any] | None:
         "sweeps": len(capture.held_out_sweeps),
         "returns": len(errors),
     }
-
-
-def _mean_speed(actor: Actor) -> float:
-    times, positions = actor.trajectory.times, actor.trajectory.positions
-    return float(np.linalg.norm(positions[-1] - positions[0]) / max(times[-1] - times[0], 1e-3))
 
 
 def _within(actors: list[Actor], pinhole: Camera) -> np.ndarray:

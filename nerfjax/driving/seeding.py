@@ -10,8 +10,9 @@ from nerfjax.data.drive import Actor
 from nerfjax.data.images import View
 from nerfjax.driving.backdrop import Backdrop, depth_grid, project_points
 from nerfjax.driving.snapshot import PLAIN_SURFACE, Slots
-from nerfjax.driving.surfaces import Patches, road_planes
+from nerfjax.driving.surfaces import CHUNK, Patches, road_planes
 from nerfjax.driving.sweeps import Measured
+from nerfjax.driving.threads import map_in_threads
 from nerfjax.driving.traffic import Traffic, points_on
 from nerfjax.geometry import poses, rotations
 from nerfjax.splat.gaussians import SH_DC, Gaussians
@@ -59,11 +60,16 @@ def seed_drive(
     sizes = _allot(traffic.actors, views, cap)
     background, *on_actors = _split(traffic, sweeps)
     everything = [(None, background), *zip(traffic.actors, on_actors, strict=True)]
-    depths = [np.min([depth_grid(v.camera, _at(v, a, x.positions)) for a, x in everything], axis=0) for v in views]
+    depths = map_in_threads(
+        lambda view: np.min([depth_grid(view.camera, _at(view, a, x.positions)) for a, x in everything], axis=0), views
+    )
 
     count = int(SEED_SHARE * sizes[0])
     backdrop = Backdrop.of(views, depths, level_from_world, int(GUESS_SHARE * count) if sweeps else count, rng)
-    colors, seen = _colors(None, background, views, depths)
+    chunks = map(_Points, *(np.array_split(x, len(x) // CHUNK + 1) for x in background))
+    colors, seen = map(
+        np.concatenate, zip(*map_in_threads(lambda x: _colors(None, x, views, depths), chunks), strict=True)
+    )
     # Returns crowd near the LiDAR, and those that no camera sees need less detail.
     weights = np.where(seen, 1, UNSEEN_WEIGHT) * background.distances.clip(5, 40)
     kept = np.argsort(rng.exponential(size=len(weights)) / weights)[: count - len(backdrop.positions)]
@@ -104,15 +110,18 @@ def _allot(actors: Sequence[Actor], views: Sequence[View], cap: int) -> np.ndarr
 
 def _split(traffic: Traffic, sweeps: Sequence[Measured]) -> list[_Points]:
     """The returns of each body."""
-    found = [[_Points(np.zeros((0, 3)), np.zeros(0), np.zeros(0))] for _ in traffic.parked]
-    for sweep in sweeps:
+
+    def split(sweep: Measured) -> list[_Points]:
         points, distances = sweep.placed(traffic.ego), np.linalg.norm(sweep.points, axis=1)
-        free = np.ones(len(points), bool)
-        for actor, own in zip(traffic.actors, found[1:], strict=True):
+        free, own = np.ones(len(points), bool), []
+        for actor in traffic.actors:
             index, local = points_on(actor, points, sweep.times)
             own.append(_Points(local, sweep.intensities[index], distances[index]))
             free[index] = False
-        found[0].append(_Points(points[free], sweep.intensities[free], distances[free]))
+        return [_Points(points[free], sweep.intensities[free], distances[free]), *own]
+
+    nothing = [_Points(np.zeros((0, 3)), np.zeros(0), np.zeros(0))] * len(traffic.parked)
+    found = zip(nothing, *map_in_threads(split, sweeps), strict=True)
     # Column by column and in float32, since they are about to be projected into every view.
     return [
         _Points(*(np.asfortranarray(np.concatenate(x), np.float32) for x in zip(*own, strict=True))) for own in found

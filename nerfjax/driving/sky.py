@@ -33,11 +33,12 @@ class Sky(NamedTuple):
         pixels = (np.stack(np.meshgrid(*map(np.arange, coarse)), axis=-1) + 0.5) * (size / coarse)
         rays = poses.rotate(self.level_from_world, directions(pinhole, jnp.asarray(pixels, jnp.float32)))
         rays = jax.lax.stop_gradient(rays)
-        both = jnp.concatenate([self._look_up(rays), rays[..., 2:]], axis=-1)
+        both = jnp.concatenate([self.look_up(rays), rays[..., 2:]], axis=-1)
         both = jax.image.resize(both, (pinhole.height, pinhole.width, 4), "linear")
         return both[..., :3], both[..., 3]
 
-    def _look_up(self, rays: Values) -> Array:
+    def look_up(self, rays: Values) -> Array:
+        """Colours along unit vectors [..., 3] in the level axes."""
         rows, columns, _ = self.texture.shape
         row = jnp.clip(rays[..., 2], 0, 1) * (rows - 1)
         column = (jnp.arctan2(rays[..., 1], rays[..., 0]) / (2 * np.pi) + 0.5) * columns

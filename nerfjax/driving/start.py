@@ -15,6 +15,7 @@ from nerfjax.driving.deformation import still_lattices
 from nerfjax.driving.exposure import Exposure
 from nerfjax.driving.seeding import seed_drive
 from nerfjax.driving.sweeps import Measured
+from nerfjax.driving.threads import map_in_threads
 from nerfjax.driving.traffic import Traffic
 from nerfjax.geometry import poses
 from nerfjax.method import Arrays
@@ -39,7 +40,8 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, seed: 
     if not capture.sweeps:
         logger.info("This log has no LiDAR sweeps to train on, so depth comes from the photos alone.")
     count = max(int(RETURNS_PER_SLOT * config.max_splats / max(len(capture.sweeps), 1)), MIN_RETURNS_PER_SWEEP)
-    sweeps = [Measured.of(x, capture.ego, to_model.epoch, count, rng) for x in capture.sweeps if parts.lidar]
+    ego, used = capture.ego, capture.sweeps if parts.lidar else ()
+    sweeps = map_in_threads(lambda x, own: Measured.of(x, ego, to_model.epoch, count, own), used, rng.spawn(len(used)))
     traffic = Traffic.of(capture, to_model, sweeps, parts)
 
     views = [_following(view, traffic, capture.normalization.scale) for view in samples]

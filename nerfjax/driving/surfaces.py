@@ -5,9 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import scipy.spatial
 
+from nerfjax.data.images import THREADS
+from nerfjax.driving.threads import map_in_threads
 from nerfjax.geometry import rotations
 from nerfjax.geometry.trajectory import Trajectory
 
+CHUNK = 50_000
 ROAD_VOXEL = 0.4
 ROAD_ROUGHNESS = 0.04
 ROAD_BAND, ROAD_GRADE = 0.25, 0.04
@@ -28,15 +31,22 @@ class Patches(NamedTuple):
 
     @classmethod
     def around(cls, points: np.ndarray, neighbours: int) -> "Patches":
-        ranks = range(1, min(neighbours, len(points)) + 1)
-        distances, nearest = scipy.spatial.KDTree(points).query(points, k=[*ranks], workers=-1)
-        around = points[nearest]
-        centres = around.mean(axis=1)
-        around -= centres[:, None]
-        variances, axes = np.linalg.eigh(around.mT @ around / len(ranks))
-        axes = axes[..., ::-1]
-        axes[..., 2] = np.cross(axes[..., 0], axes[..., 1])
-        return cls(centres, axes, np.sqrt(variances[:, ::-1].clip(0)), distances[:, :6].mean(axis=1))
+        tree, ranks = scipy.spatial.KDTree(points, balanced_tree=False), range(1, min(neighbours, len(points)) + 1)
+
+        def describe(index: np.ndarray) -> tuple[np.ndarray, ...]:
+            distances, nearest = tree.query(points[index], k=[*ranks])
+            around = tree.data[nearest]
+            centres = around.mean(axis=1)
+            around -= centres[:, None]
+            variances, axes = np.linalg.eigh(around.mT @ around / len(ranks))
+            axes = axes[..., ::-1]
+            axes[..., 2] = np.cross(axes[..., 0], axes[..., 1])
+            return centres, axes, np.sqrt(variances[:, ::-1].clip(0)), distances[:, :6].mean(axis=1)
+
+        # In the tree's own order, neighbouring queries read the same memory.
+        chunks = map_in_threads(describe, np.array_split(tree.indices, len(points) // CHUNK + 1))
+        order = np.argsort(tree.indices)
+        return cls(*(np.concatenate(x)[order] for x in zip(*chunks, strict=True)))
 
     @property
     def normals(self) -> np.ndarray:
@@ -60,7 +70,7 @@ def road_planes(points: np.ndarray, ego: Trajectory) -> np.ndarray:
     planes = np.zeros((len(points), 4))
     if not len(points):
         return planes
-    distances, nearest = scipy.spatial.KDTree(ego.positions).query(points, workers=-1)
+    distances, nearest = scipy.spatial.KDTree(ego.positions).query(points, workers=THREADS)
     ups = np.asarray(rotations.to_matrix(ego.quats_wxyz))[nearest, :, 2]
     heights = ((points - ego.positions[nearest]) * ups).sum(axis=1)
     aside = np.sqrt(np.maximum(distances**2 - heights**2, 0))
@@ -71,7 +81,7 @@ def road_planes(points: np.ndarray, ego: Trajectory) -> np.ndarray:
 
     sparse = points[low[one_per_voxel(points[low], ROAD_VOXEL)]]
     patches = Patches.around(sparse, 12)
-    _, patch = scipy.spatial.KDTree(sparse).query(points[low], workers=-1)
+    _, patch = scipy.spatial.KDTree(sparse).query(points[low], workers=THREADS)
     uprightness = (patches.normals[patch] * ups[low]).sum(axis=1)
     normals = patches.normals[patch] * np.sign(uprightness)[:, None]
     offsets = (normals * patches.centres[patch]).sum(axis=1)

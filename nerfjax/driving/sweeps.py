@@ -9,6 +9,7 @@ import numpy as np
 from nerfjax.data.capture import Normalization
 from nerfjax.data.drive import Returns, Sweep
 from nerfjax.driving.lidar import Spin
+from nerfjax.driving.threads import map_in_threads
 from nerfjax.geometry import poses
 from nerfjax.geometry.trajectory import Trajectory
 
@@ -60,9 +61,12 @@ class RangeImages(NamedTuple):
         count = min(len(sweeps), max(MAX_RAYS // (2 * beams * columns), 1))
         sweeps = [sweeps[i] for i in np.linspace(0, len(sweeps) - 1, count).round().astype(int)]
         rays = np.full((count, 2, beams, columns, 4), UNKNOWN, np.float32)
-        for halves, sweep in zip(rays, sweeps, strict=True):
+
+        def fill(halves: np.ndarray, sweep: Sweep) -> None:
             image, half = _range_image(sweep, ego), -(-sweep.lidar.columns // 2)
             halves[:, : len(image), :half] = image[:, :half], image[:, -half:]
+
+        map_in_threads(fill, rays, sweeps)
         spins = [Spin.of(to_model.lidar(sweep.lidar)) for sweep in sweeps]
         return cls(jax.tree.map(lambda *leaves: np.array(leaves, np.float32), *spins), rays)
 

@@ -11,6 +11,7 @@ from nerfjax.data.drive import Actor
 from nerfjax.driving.alignment import align
 from nerfjax.driving.config import Parts
 from nerfjax.driving.sweeps import Measured
+from nerfjax.driving.threads import map_in_threads
 from nerfjax.driving.tracks import Paths, Stencils, choose_knots
 from nerfjax.geometry import poses
 from nerfjax.geometry.trajectory import Trajectory
@@ -19,6 +20,7 @@ FOREVER = 1e9
 PARKED_WITHIN, PARKED_SPEED = 0.5, 0.5
 """A box that strays no farther than this in metres, and no faster on average, is only labelled noisily."""
 CLEARLY_MOVING = 1.0
+"""Metres a second. A slower box may be standing still under a drifting GPS."""
 BOX_MARGIN, WHEEL_HEIGHT = 0.25, 0.1
 """A point just outside a box is the actor's, unless it is as low as the road."""
 
@@ -49,8 +51,8 @@ class Traffic(NamedTuple):
 
         path, corrections = Paths.through(times, [logged_ego]), np.zeros((1, len(times), 6))
         if parts.refinement:
-            moving = [actor for actor in actors if _speed(actor) > CLEARLY_MOVING]
-            still = [_without(moving, sweep, logged_ego) for sweep in sweeps]
+            moving = [actor for actor in actors if mean_speed(actor) > CLEARLY_MOVING]
+            still = map_in_threads(lambda sweep: _without(moving, sweep, logged_ego), sweeps)
             corrections = np.asarray(Stencils.of(path, learned[None]).fill(align(path, still)[None]))
         ego = path.corrected(corrections).trajectory(0)
         actors = [_following(actor, path.trajectory(0), ego) for actor in actors]
@@ -70,7 +72,9 @@ class Traffic(NamedTuple):
 def is_parked(actor: Actor) -> bool:
     positions = np.asarray(actor.trajectory.positions)
     strayed = np.quantile(np.linalg.norm(positions - np.median(positions, axis=0), axis=1), 0.9)
-    return bool(len(positions) > 1 and not actor.deforming and strayed < PARKED_WITHIN and _speed(actor) < PARKED_SPEED)
+    return bool(
+        len(positions) > 1 and not actor.deforming and strayed < PARKED_WITHIN and mean_speed(actor) < PARKED_SPEED
+    )
 
 
 def points_on(actor: Actor, points: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -79,7 +83,8 @@ def points_on(actor: Actor, points: np.ndarray, times: np.ndarray) -> tuple[np.n
         return np.zeros(0, int), np.zeros((0, 3))
     centres = actor.trajectory.at(np.array([times.min(), times.max()]))[:, :3, 3]
     reach = np.linalg.norm(actor.size / 2 + BOX_MARGIN) + np.linalg.norm(centres[1] - centres[0])
-    near = np.flatnonzero(np.square(points - centres[0]).sum(axis=1) < reach**2)
+    near = np.flatnonzero(np.abs(points[:, 0] - centres[0, 0]) < reach)
+    near = near[np.square(points[near] - centres[0]).sum(axis=1) < reach**2]
     local = np.asarray(poses.transform(poses.invert(actor.trajectory.at(times[near])), points[near]))
     inside = (np.abs(local) < actor.size / 2 + BOX_MARGIN).all(axis=1) & (
         local[:, 2] > WHEEL_HEIGHT - actor.size[2] / 2
@@ -87,7 +92,7 @@ def points_on(actor: Actor, points: np.ndarray, times: np.ndarray) -> tuple[np.n
     return near[inside], local[inside]
 
 
-def _speed(actor: Actor) -> float:
+def mean_speed(actor: Actor) -> float:
     times, positions = actor.trajectory.times, actor.trajectory.positions
     return float(np.linalg.norm(positions[-1] - positions[0]) / max(times[-1] - times[0], 1e-3))
 
