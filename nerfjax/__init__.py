@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from nerfjax.geometry.trajectory import Trajectory as Trajectory
     from nerfjax.method import Rendering as Rendering
     from nerfjax.nerf.config import NerfConfig as NerfConfig
+    from nerfjax.simulation.simulator import Simulator as Simulator
     from nerfjax.splat.config import SplatConfig as SplatConfig
     from nerfjax.splat.files import read_splats as read_splats
     from nerfjax.splat.files import write_splats as write_splats
@@ -44,6 +45,7 @@ _MODULES = {
     "Returns": "data.drive",
     "Rig": "data.drive",
     "Run": "training.run",
+    "Simulator": "simulation.simulator",
     "SplatConfig": "splat.config",
     "Sweep": "data.drive",
     "TrainConfig": "training.config",

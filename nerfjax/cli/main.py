@@ -30,6 +30,7 @@ _COMMANDS = {
     "inspect": "Show what is read from a capture.",
     "eval": "Score a run on its held-out views.",
     "render": "Draw a run or a splat file from given cameras, or along a fly-through.",
+    "simulate": "Write sensor data and labels for an edited drive.",
     "view": "Orbit a run or a splat file in the browser.",
     "export": "Write a run's splats to a file that other tools open.",
     "profile": "Run a command under nsys and ncu, and report where its time goes and why.",

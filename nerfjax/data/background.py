@@ -1,22 +1,25 @@
 """Encodes and writes in threads, while the caller goes on."""
 
-import collections
 import contextlib
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import Any
 
 from nerfjax.data.images import THREADS
 
 
 @contextlib.contextmanager
-def background_jobs() -> Iterator[Callable[..., None]]:
+def background_jobs() -> Iterator[Callable[..., Future[Any]]]:
     """Gives `submit(function, *arguments)`, which waits only when too many are pending. Their errors surface here."""
-    pending: collections.deque[Future[object]] = collections.deque()
+    pending: set[Future[Any]] = set()
 
-    def submit(function: Callable[..., object], *arguments: object) -> None:
-        pending.append(pool.submit(function, *arguments))
+    def submit(function: Callable[..., object], *arguments: object) -> Future[Any]:
         if len(pending) > 2 * THREADS:
-            pending.popleft().result()
+            for done in wait(pending, return_when=FIRST_COMPLETED).done:
+                pending.remove(done)
+                done.result()
+        pending.add(job := pool.submit(function, *arguments))
+        return job
 
     with ThreadPoolExecutor(THREADS, thread_name_prefix="writing") as pool:
         yield submit

@@ -34,6 +34,12 @@ def draw_overlay(capture: Capture, frame: Frame) -> Image.Image:
     return image
 
 
+def depth_colors(depths: np.ndarray, near: float, far: float) -> np.ndarray:
+    """[..., 3] uint8, from red to violet on a log scale."""
+    levels, stops = np.log(depths), np.linspace(np.log(near), np.log(far), len(_RAMP))
+    return np.stack([np.interp(levels, stops, channel) for channel in _RAMP.T], axis=-1).astype(np.uint8)
+
+
 def _points_at(capture: Capture, time: float) -> np.ndarray:
     """Points on an actor are carried along with it, from their own time to this one."""
     if not (capture.ego and capture.sweeps):
@@ -68,10 +74,8 @@ def _draw_points(pixels: np.ndarray, uv: np.ndarray, depths: np.ndarray, size: i
     if not len(shown):
         return
     shown = shown[np.argsort(-depths[shown])]
-    levels = np.log(depths[shown])
-    near, far = np.percentile(levels, [1, 99])
-    stops = np.linspace(near, far, len(_RAMP))
-    colors = np.transpose([np.interp(levels, stops, channel) for channel in _RAMP.T])
+    near, far = np.percentile(depths[shown], [1, 99])
+    colors = depth_colors(depths[shown], near, far)
     for offset in itertools.product(np.arange(size) - (size - 1) / 2, repeat=2):
         columns, rows = (uv[shown] + offset).astype(int).clip(0, (width - 1, height - 1)).T
         pixels[rows, columns] = colors

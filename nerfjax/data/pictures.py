@@ -28,7 +28,7 @@ def picture_names(frame_names: Sequence[str]) -> list[str]:
 
 
 @contextlib.contextmanager
-def picture_writer() -> Iterator[Callable[[Path, Values], None]]:
+def picture_writer() -> Iterator[Callable[[Path, Values], object]]:
     """A `save_image` that encodes in threads, a bounded number behind: a PNG takes far longer than a render."""
     with background_jobs() as submit:
         yield lambda path, rgb: submit(save_image, path, np.asarray(rgb))

@@ -40,14 +40,14 @@ def test_any_rig_reads_back(tmp_path):
     fisheye = camera(
         (0, 0, 3), (0, 30, 120), lens="fisheye", distortion=np.arange(8) / 100, readout=np.array([0, 0.03])
     )
-    cameras = {"../roof": fisheye, "late": camera((1, 0, 1), time=0.02, exposure_time=0.01), "c": camera((0, 1, 1))}
+    cameras = {"../roof": fisheye, "slow": camera((1, 0, 1), exposure_time=0.01), "c": camera((0, 1, 1))}
     rig = Rig(cameras, {"top": LIDAR, "other": dataclasses.replace(LIDAR, clockwise=False, period=0.05)})
     write(tmp_path, rig)
     capture = load_capture(tmp_path)
     assert [*capture.rig.cameras] == [*cameras] and len(capture.frames) == 9
     for frame in capture.frames:
         name = [*cameras][frame.camera.sensor]
-        expected = rig.camera(name, EGO, TIMES[frame.number] + cameras[name].time)
+        expected = rig.camera(name, EGO, TIMES[frame.number])
         for field, value in vars(expected).items():
             assert getattr(frame.camera, field) == pytest.approx(value, abs=1e-6)
     lidar = rig.lidar("other", EGO, TIMES[2])

@@ -26,7 +26,7 @@ def lidar_folder(index: int) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class RigFile:
-    """A sensor's `time` in `rig` is how long after each of `times` it fires. `origin` is the oxts poses' world."""
+    """All sensors fire at each of `times`. `origin` places the oxts poses in the world."""
 
     rig: Rig
     times: np.ndarray
@@ -55,7 +55,9 @@ class RigFile:
 
 
 def _entry(sensor: Camera | Lidar) -> dict[str, Any]:
-    return {key.replace("world_from", "ego_from"): x for key, x in vars(sensor).items() if key != "sensor"}
+    return {
+        key.replace("world_from", "ego_from"): x for key, x in vars(sensor).items() if key not in ("sensor", "time")
+    }
 
 
 def _fields(entry: dict[str, Any]) -> dict[str, Any]:

@@ -25,8 +25,6 @@ from nerfjax.data.formats.kitti.rig_file import RigFile, camera_folder, lidar_fo
 from nerfjax.data.formats.photos import is_image
 from nerfjax.errors import InputError
 from nerfjax.geometry import poses
-from nerfjax.geometry.camera import Camera
-from nerfjax.geometry.lidar import Lidar
 
 _LABEL_WORDS = 17
 _FOLDERS = ("image_02", "image_03", "velodyne", "calib", "oxts", "label_02")
@@ -79,19 +77,18 @@ def read(sequence: Path) -> DriveLog:
 
 
 def _described_sensors(described: RigFile, root: Path, sequence: str) -> tuple[dict[str, Photos], dict[str, Scans]]:
-    def clock(sensor: Camera | Lidar) -> dict[int, float]:
-        return dict(enumerate((described.times + sensor.time).tolist()))
+    times = dict(enumerate(described.times.tolist()))
 
     def read_returns(file: Path) -> Returns:
         return velodyne.read_returns(file)._replace(beams=None)  # the described table is exact
 
     cameras = {
-        name: Photos(camera, files, clock(camera))
+        name: Photos(camera, files, times)
         for index, (name, camera) in enumerate(described.rig.cameras.items())
         if (files := numbered(root / camera_folder(index) / sequence, is_image))
     }
     lidars = {
-        name: Scans(lidar, sweep_files(root / lidar_folder(index) / sequence), clock(lidar), read_returns)
+        name: Scans(lidar, sweep_files(root / lidar_folder(index) / sequence), times, read_returns)
         for index, (name, lidar) in enumerate(described.rig.lidars.items())
     }
     return cameras, lidars

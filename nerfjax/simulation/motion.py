@@ -1,0 +1,93 @@
+"""A scenario's changes to how the ego and the actors move."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.interpolate import PchipInterpolator
+
+from nerfjax.geometry import poses
+from nerfjax.geometry.arrays import Values
+from nerfjax.geometry.trajectory import Trajectory
+from nerfjax.simulation.road import Road
+from nerfjax.simulation.scenario import Ego, Motion
+
+_END_SECONDS = 0.5  # past the end of its track a body keeps its mean velocity over this long
+_CREEP = 0.05  # metres a second under which a body keeps its heading
+_TURNING_SPEED = 1.0  # a slower body steers as if it went this fast
+
+
+@dataclasses.dataclass(frozen=True)
+class Choreography:
+    """Gives poses at `times`, which are on the log's clock. A scenario's own clock begins at `zero`."""
+
+    road: Road
+    times: np.ndarray
+    zero: float
+
+    def own_clock(self, edit: Motion) -> np.ndarray:
+        """The recorded moment that a body lives through at each time."""
+        return self.zero + edit.speed * (self.times - self.zero - edit.delay)
+
+    def move(self, recorded: Trajectory, edit: Motion, height: float | None = None) -> Trajectory:
+        """Retimes it or puts it on its path, then displaces it. On a path an actor's centre is `height` up."""
+        clock = self.own_clock(edit)
+        if isinstance(edit, Ego) and edit.world_path:
+            positions, velocities = _spline(edit.world_path, clock - self.zero)
+            axes = self.road.axes(positions)
+            places = _steered(np.asarray(poses.from_parts(axes, positions)), poses.rotate(axes.mT, velocities))
+        elif edit.path:
+            places = self.follow(edit.path, clock, height)
+        else:
+            places = _carried_on(recorded, clock)
+        return Trajectory.from_poses(self.times, self._displaced(places, edit))
+
+    def follow(self, path: Sequence[Sequence[float]], clock: np.ndarray, height: float | None) -> np.ndarray:
+        """Along rows of seconds, ahead and left, facing the way it goes."""
+        road_places, velocities = _spline(path, clock - self.zero)
+        places = self.road.at(*road_places.T)
+        if height is not None:
+            places = self.road.grounded(places) @ poses.mount((0, 0, height))
+        return _steered(places, velocities)
+
+    def _displaced(self, places: np.ndarray, edit: Motion) -> np.ndarray:
+        """In its own axes: at once, or eased in from `start` over `duration`, steering as it goes."""
+        offset, elapsed = np.add(edit.move, (0, edit.shift, 0)), self.times - self.zero - edit.start
+        if edit.duration:
+            phase = np.clip(elapsed / edit.duration, 0, 1)
+            share, rate = phase**2 * (3 - 2 * phase), 6 * phase * (1 - phase) / edit.duration
+        else:
+            share, rate = np.ones_like(elapsed) * ((elapsed > -1e-6) | (edit.start == 0)), np.zeros_like(elapsed)
+        velocities = np.gradient(places[:, :3, 3], self.times, axis=0)
+        forward = np.maximum((velocities * places[:, :3, 0]).sum(axis=1) + rate * offset[0], _TURNING_SPEED)
+        yaws = np.arctan2(rate * offset[1], forward) + share * np.radians(edit.turn)
+        return places @ poses.mount(np.outer(share, offset), np.outer(yaws, (0, 0, 1)))
+
+
+def _carried_on(recorded: Trajectory, clock: np.ndarray) -> np.ndarray:
+    """Straight on past the ends, where a track's last leg alone would be too noisy to follow for long."""
+    first, last = np.asarray(recorded.times)[[0, -1]]
+    span = min(_END_SECONDS, last - first)
+    ends = np.asarray(recorded.at(np.array([[first, first + span], [last - span, last]])))[..., :3, 3]
+    before, after = (ends[:, 1] - ends[:, 0]) / (span or 1)
+    places = np.asarray(recorded.at(clock.clip(first, last)))
+    places[:, :3, 3] += np.outer(np.minimum(clock - first, 0), before) + np.outer(np.maximum(clock - last, 0), after)
+    return places
+
+
+def _spline(rows: Sequence[Sequence[float]], seconds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Values and rates along a curve that never overshoots its rows, and keeps its last rate past them."""
+    table = np.array(rows)
+    curve, within = PchipInterpolator(table[:, 0], table[:, 1:]), seconds.clip(table[0, 0], table[-1, 0])
+    rates = curve(within, 1)
+    return curve(within) + rates * (seconds - within)[:, None], rates
+
+
+def _steered(places: np.ndarray, velocities: Values) -> np.ndarray:
+    """Turns each to face its velocity, which is in its own axes."""
+    ahead, left = np.asarray(velocities).T[:2]
+    moving = np.flatnonzero(np.hypot(ahead, left) > _CREEP)
+    if not len(moving):
+        return places
+    yaws = np.interp(np.arange(len(places)), moving, np.unwrap(np.arctan2(left, ahead)[moving]))
+    return places @ poses.mount(np.zeros((len(yaws), 3)), np.outer(yaws, (0, 0, 1)))

@@ -1,0 +1,103 @@
+"""A scenario's changes to the vehicle's sensors."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from nerfjax.data.checks import checking
+from nerfjax.data.drive import Rig
+from nerfjax.errors import InputError
+from nerfjax.geometry import poses
+from nerfjax.geometry.camera import DISTORTION_SIZE, Camera
+from nerfjax.geometry.lidar import Lidar
+from nerfjax.simulation.scenario import CameraEdit, Edits, LidarEdit, SensorEdit
+
+_COEFFICIENTS = {"pinhole": 0, "fisheye": 4, "opencv": DISTORTION_SIZE}
+_PLAIN_LIDAR = Lidar(poses.mount((0, 0, 1.8)), np.radians(np.linspace(2, -24, 64)), 2000)
+
+
+def edit_rig(rig: Rig, edits: Edits) -> Rig:
+    """Each camera's `sensor` is the recorded one whose colour response it has, or -1 for their average."""
+    cameras = {name: dataclasses.replace(camera, sensor=i) for i, (name, camera) in enumerate(rig.cameras.items())}
+    first = dataclasses.replace(next(iter(cameras.values())), sensor=-1)
+    cameras = _edited("cameras", cameras, edits.cameras, _camera, first)
+    if not cameras:
+        raise InputError("cameras: all are removed, and a drive needs one. Keep one, or add another")
+    return Rig(
+        cameras, _edited("lidars", rig.lidars, edits.lidars, _lidar, next(iter(rig.lidars.values()), _PLAIN_LIDAR))
+    )
+
+
+def _edited(
+    key: str, recorded: Mapping[str, Any], edits: Mapping[str, SensorEdit], apply: Callable[..., Any], default: Any
+) -> dict[str, Any]:
+    sensors, known = dict(recorded), ", ".join(recorded) or "none"
+    for name, edit in edits.items():
+        with checking(f"{key}.{name}"):
+            if edit.like is not None and edit.like not in recorded:
+                raise InputError(f"like must name one of the run's {key}: {known}; not {edit.like!r}")
+            if name not in recorded and (edit.remove or (edit.like is None and edit.position is None)):
+                fix = "" if edit.remove else ". To add one, give it a position, or the one that it is `like`"
+                raise InputError(f"the run has no such sensor; its {key} are {known}{fix}")
+            if edit.remove:
+                del sensors[name]
+            else:
+                sensors[name] = apply(recorded.get(name if edit.like is None else edit.like, default), edit)
+    return sensors
+
+
+def _camera(camera: Camera, edit: CameraEdit) -> Camera:
+    """A new size keeps the horizontal field of view and the pixels' shape."""
+    width = edit.width or round(camera.width * (edit.height or camera.height) / camera.height)
+    height = edit.height or round(camera.height * width / camera.width)
+    fx, fy, cx, cy = camera.resized(width, height).intrinsics
+    fy *= (width / camera.width) / (height / camera.height)
+    lens = edit.lens or ("opencv" if edit.distortion and camera.lens == "pinhole" else camera.lens)
+    if edit.fov:
+        half = np.radians(edit.fov) / 2
+        fx = fy = width / 2 / (half if lens == "fisheye" else np.tan(half))
+        cx, cy = width / 2, height / 2
+    distortion = camera.distortion * (lens == camera.lens)
+    if edit.distortion is not None:
+        if len(edit.distortion) > (most := _COEFFICIENTS[lens]):
+            raise InputError(f"distortion takes at most {most} numbers for the lens {lens}; not {len(edit.distortion)}")
+        distortion = np.pad(np.array(edit.distortion, float), (0, DISTORTION_SIZE - len(edit.distortion)))
+    body = _mounted(camera.world_from_camera @ poses.BODY_FROM_CAMERA.T, edit)
+    return dataclasses.replace(
+        camera,
+        world_from_camera=body @ poses.BODY_FROM_CAMERA,
+        intrinsics=np.array(edit.intrinsics or (fx, fy, cx, cy)),
+        width=width,
+        height=height,
+        lens=lens,
+        distortion=distortion,
+        readout=camera.readout if edit.readout is None else np.array([0, edit.readout]),
+        **_given(edit, "exposure_time"),
+    )
+
+
+def _lidar(lidar: Lidar, edit: LidarEdit) -> Lidar:
+    elevations = np.radians(edit.elevations) if edit.elevations else np.asarray(lidar.elevations)
+    if edit.beams or edit.fov:
+        span = np.radians(edit.fov) if edit.fov else elevations
+        elevations = np.linspace(span.max(), span.min(), edit.beams or lidar.beams)
+    return dataclasses.replace(
+        lidar,
+        world_from_lidar=_mounted(np.asarray(lidar.world_from_lidar), edit),
+        elevations=elevations,
+        period=1 / edit.rate if edit.rate else lidar.period,
+        **_given(edit, "columns", "clockwise", "min_range", "max_range"),
+    )
+
+
+def _mounted(ego_from_body: np.ndarray, edit: SensorEdit) -> np.ndarray:
+    rotation = ego_from_body if edit.rotation is None else poses.mount((0, 0, 0), np.radians(edit.rotation))
+    pose = poses.mount((0, 0, 0), (0, 0, np.radians(edit.turn))) @ rotation
+    pose[:3, 3] = np.add(edit.position or ego_from_body[:3, 3], edit.move)
+    return pose
+
+
+def _given(edit: SensorEdit, *names: str) -> dict[str, Any]:
+    return {name: getattr(edit, name) for name in names if getattr(edit, name) is not None}

@@ -1,0 +1,66 @@
+"""Places on the road, as a scenario names them: metres ahead along the recorded route, and metres to its left."""
+
+import functools
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from nerfjax.driving.scene import Drive
+from nerfjax.geometry import poses
+from nerfjax.geometry.trajectory import Trajectory
+
+_LEAST_STEP = 0.25  # metres between the route's poses, so that a vehicle that waits adds none
+_REACH = 1000.0  # how far the route runs straight on from each end
+_UNDERFOOT = 1.0  # radius of the patch of road that gives a place's height
+_KERB = 0.4  # how far from the height under the route a surface still counts as road
+_ABOVE_EGO, _BELOW_EGO = 0.3, 3.0  # where the road under the route is looked for
+_LEAST_SPLATS = 5
+
+
+class Road:
+    """`ahead` is 0 at the first frame."""
+
+    def __init__(self, drive: Drive) -> None:
+        self._drive = drive
+        recorded = np.asarray(drive.ego.at(drive.times))
+        kept = [recorded[0]]
+        for pose in recorded[1:]:
+            if np.linalg.norm(pose[:3, 3] - kept[-1][:3, 3]) >= _LEAST_STEP:
+                kept.append(pose)
+        route = np.array([kept[0] @ poses.mount((-_REACH, 0, 0)), *kept, kept[-1] @ poses.mount((_REACH, 0, 0))])
+        steps = np.linalg.norm(np.diff(route[:, :3, 3], axis=0), axis=1)
+        self._route = Trajectory.from_poses(np.cumsum([-_REACH, *steps]), route)
+        self._nearest = KDTree(route[1:-1, :3, 3])
+
+    def at(self, ahead: np.ndarray, left: np.ndarray) -> np.ndarray:
+        """[n, 4, 4] where the ego would be there, facing along the route."""
+        aside = np.outer(left, (0, 1, 0))
+        return np.asarray(self._route.at(ahead) @ poses.mount(aside, np.zeros_like(aside)))
+
+    def axes(self, points: np.ndarray) -> np.ndarray:
+        """[n, 3, 3] ahead, left and up, as columns, where the route passes nearest to each point."""
+        return self._beside(points)[:, :3, :3]
+
+    def grounded(self, places: np.ndarray) -> np.ndarray:
+        """Poses from `at`, lowered to the road's surface."""
+        tree, points, usual = self._surface
+        heights = np.full(len(places), usual)
+        for index, place in enumerate(places):
+            near = points[tree.query_ball_point(place[:3, 3] + usual * place[:3, 2], _UNDERFOOT)]
+            if len(near) >= _LEAST_SPLATS:
+                heights[index] = np.median((near - place[:3, 3]) @ place[:3, 2])
+        return places @ poses.mount(np.outer(heights, (0, 0, 1)), np.zeros((len(places), 3)))
+
+    def _beside(self, points: np.ndarray) -> np.ndarray:
+        return np.asarray(self._route.poses)[1 + self._nearest.query(points)[1]]
+
+    @functools.cached_property
+    def _surface(self) -> tuple[KDTree, np.ndarray, float]:
+        """The opaque splats of the road, and its usual height in the ego frame, which formats place differently."""
+        gaussians = self._drive.gaussians()
+        points = np.asarray(gaussians.means)[np.asarray(gaussians.opacity_logits) > 0]
+        ahead, left, up = np.asarray(poses.transform(poses.invert(self._beside(points)), points)).T
+        under = up[(np.hypot(ahead / 10, left) < 2 * _UNDERFOOT) & (up > -_BELOW_EGO) & (up < _ABOVE_EGO)]
+        usual = float(np.median(under)) if len(under) else 0.0
+        points = points[np.abs(up - usual) < _KERB]
+        return KDTree(points), points, usual

@@ -1,0 +1,83 @@
+"""What one sensor measures of a staged scene, under `jit`. Everything that a variant or a step changes is an array."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from nerfjax.driving.camera import render_camera
+from nerfjax.driving.lidar import render_lidar
+from nerfjax.driving.model import Model
+from nerfjax.driving.snapshot import carried
+from nerfjax.geometry import lens, poses
+from nerfjax.simulation.staging import Traffic
+from nerfjax.simulation.weather import Atmosphere
+from nerfjax.splat.render import MAX_SLOPE
+from pallas_kernels.dispatch import Implementation
+
+
+class Moment(NamedTuple):
+    """In the model's frame and on its clock. `twist` is the ego's velocity, linear and then angular."""
+
+    time: Any
+    world_from_ego: Any
+    twist: Any
+
+
+class Request(NamedTuple):
+    """`sensor` is a `Camera` or a `Lidar` in the ego frame, and `seed` decides where its raindrops fall."""
+
+    sensor: Any
+    seed: Any
+    traffic: Traffic
+    atmosphere: Atmosphere
+    moment: Moment
+
+
+class Measured(NamedTuple):
+    """A camera's colours, depths and instances, or a LiDAR's intensities, ranges and instances."""
+
+    signal: Array
+    distances: Array
+    instances: Array
+    overflow: Array
+
+
+def photograph(model: Model, request: Request, capacity: int, *, implementation: Implementation) -> Measured:
+    mounted, seed, traffic, atmosphere, moment = request
+    pose, twist = _on_board(mounted.world_from_camera, moment)
+    camera = dataclasses.replace(mounted, world_from_camera=pose, time=moment.time)
+    snapshot = traffic.snapshot(model, moment.time)
+    rgb, depth, alpha, instances, overflow = render_camera(
+        snapshot, camera, twist, capacity=capacity, implementation=implementation
+    )
+
+    slopes, has_ray = lens.undistort(camera, lens.pixel_centres(camera))
+    if camera.lens != "pinhole":
+        has_ray &= (jnp.abs(slopes) < MAX_SLOPE).all(axis=-1)
+    rays = jnp.dstack([slopes, jnp.ones_like(depth)])
+    lengths = jnp.linalg.norm(rays, axis=-1)
+    rise = poses.rotate(mounted.world_from_camera, rays)[..., 2] / lengths
+    key = jax.random.fold_in(jax.random.key(seed), jnp.round(1000 * moment.time).astype(int))
+    rgb = atmosphere.on_camera(model.exposure.apply(rgb, camera), depth * lengths, alpha, rise, key)
+    levels = jnp.round(255 * rgb.clip(0, 1) * has_ray[..., None]).astype(jnp.uint8)
+    return Measured(levels, jnp.where(alpha > 0.5, depth, 0), instances, overflow)
+
+
+def scan(model: Model, request: Request, capacity: int, *, implementation: Implementation) -> Measured:
+    mounted, _, traffic, atmosphere, moment = request
+    pose, twist = _on_board(mounted.world_from_lidar, moment)
+    lidar = dataclasses.replace(mounted, world_from_lidar=pose, time=moment.time)
+    snapshot = traffic.snapshot(model, moment.time)
+    echoes = render_lidar(snapshot, lidar, twist, capacity=capacity, implementation=implementation)
+    intensities, detected = atmosphere.on_lidar(echoes.ranges, echoes.intensities, lidar.max_range)
+    returned = detected & (echoes.drops < 0.5) & (echoes.ranges >= lidar.min_range)
+    signal, ranges, instances = (jnp.where(returned, x, 0) for x in (intensities, echoes.ranges, echoes.instances))
+    return Measured(signal, ranges, instances, echoes.overflow)
+
+
+def _on_board(ego_from_sensor: Array, moment: Moment) -> tuple[Any, Array]:
+    pose = poses.compose(moment.world_from_ego, ego_from_sensor)
+    return pose, carried(moment.twist, moment.world_from_ego[:3, 3], pose[:3, 3])

@@ -1,0 +1,195 @@
+"""`Simulator`: from a time and an ego pose to sensor data."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from nerfjax import environment
+from nerfjax.capacity import GrowingRenderer
+from nerfjax.data.checks import check_pose, checking, finite
+from nerfjax.data.drive import Actor, Returns, Rig
+from nerfjax.data.formats.blame import blaming
+from nerfjax.driving.scene import Drive
+from nerfjax.errors import InputError
+from nerfjax.geometry import poses
+from nerfjax.geometry.arrays import Values
+from nerfjax.geometry.camera import Camera
+from nerfjax.geometry.lidar import Lidar
+from nerfjax.geometry.trajectory import Trajectory
+from nerfjax.simulation import sensing
+from nerfjax.simulation.obstacles import Props
+from nerfjax.simulation.road import Road
+from nerfjax.simulation.scenario import Edits, Scenario
+from nerfjax.simulation.sensing import Moment, Request
+from nerfjax.simulation.staging import Staging, stage
+from nerfjax.training.run import Run
+
+_VELOCITY_SPAN = np.array([-0.05, 0.05])
+
+
+class Photo(NamedTuple):
+    """`rgb` is uint8, and `depth` metres along the optical axis. `instances` holds an actor's id plus 1, or 0."""
+
+    camera: Camera
+    rgb: jax.Array
+    depth: jax.Array
+    instances: jax.Array
+
+
+class Turn(NamedTuple):
+    """A LiDAR's sweep as [beams, columns] arrays, which hold 0 where no echo came back."""
+
+    lidar: Lidar
+    ranges: jax.Array
+    intensities: jax.Array
+    instances: jax.Array
+
+    def returns(self) -> Returns:
+        """As a point cloud."""
+        return Returns.from_grid(self.lidar, np.asarray(self.ranges), np.asarray(self.intensities))
+
+
+class Observation(NamedTuple):
+    """Sensors by name, each posed in the world, and the actors and obstacles that exist at `time`."""
+
+    time: float
+    world_from_ego: np.ndarray
+    cameras: dict[str, Photo]
+    lidars: dict[str, Turn]
+    actors: tuple[Actor, ...]
+
+
+class Simulator:
+    """Re-simulates a trained drive under a scenario, which is a TOML file or the same as a dict.
+
+    It works in the input's world frame and on the log's clock. Every variant is checked before anything renders.
+
+    Attributes:
+        variants: how many the scenario has. `reset` chooses one, and the rest of these are that one's.
+        times: of its frames.
+        ego: its path.
+        rig: its sensors.
+        actors: its traffic, with clones and obstacles.
+    """
+
+    times: np.ndarray
+    ego: Trajectory
+    rig: Rig
+    actors: tuple[Actor, ...]
+    edits: Edits
+
+    def __init__(
+        self, run: Run | str | os.PathLike[str], scenario: str | os.PathLike[str] | Mapping[str, Any] | None = None
+    ) -> None:
+        self._scenario = Scenario({} if scenario is None else scenario)
+        run = run if isinstance(run, Run) else Run(run)
+        drive = run.scene()
+        if not isinstance(drive, Drive):
+            raise InputError(f"{run.folder}: not a run of a drive. Train on a driving log, with --method=drive")
+        self._drive, self._road = drive, Road(drive)
+        self._props = Props(self._scenario.folder, len(drive.model.slots.sh))
+        self.variants = self._scenario.variants
+        for variant in range(1, self.variants):
+            self._stage(variant)
+        self.reset()
+
+    def reset(self, variant: int = 0) -> None:
+        """Begins an episode. Variants share their compiled programs, unless a sensor's size or lens differs."""
+        if not 0 <= variant < self.variants:
+            raise InputError(f"variant must be from 0 to {self.variants - 1}, not {variant}")
+        self.edits, self.times, self.ego, self.rig, self.actors, *scene = self._stage(variant)
+        scene, self._last = jax.device_put(scene), None
+
+        def requests(sensors: Mapping[str, Any]) -> dict[str, tuple[Any, ...]]:
+            seeds = np.random.SeedSequence([self.edits.seed, variant]).generate_state(len(sensors))
+            arrays = [(jax.tree.map(np.float32, x), seed) for x, seed in zip(sensors.values(), seeds, strict=True)]
+            return {name: (*jax.device_put(x), *scene) for name, x in zip(sensors, arrays, strict=True)}
+
+        self._cameras, self._lidars = requests(self.rig.cameras), requests(self.rig.lidars)
+
+    def step(
+        self,
+        time: float,
+        world_from_ego: Values | None = None,
+        velocity: Values | None = None,
+        *,
+        sensors: Iterable[str] | None = None,
+    ) -> Observation:
+        """What the sensors measure at `time`. The arrays stay on the device.
+
+        Args:
+            world_from_ego: [4, 4]; by default, from the scenario's path.
+            velocity: [6] linear and angular, in the world's axes. It gives blur, rolling shutter and LiDAR skew.
+                By default it is the scenario's or, given a pose, what brought the ego there from the last step.
+            sensors: the names of those to render; by default, all.
+        """
+        known = [*self._cameras, *self._lidars]
+        wanted = known if sensors is None else list(sensors)
+        if unknown := [name for name in wanted if name not in known]:
+            raise InputError(f"sensors must be among {', '.join(known)}; not {unknown[0]!r}")
+        with checking("step"):
+            pose, twist = self._ego_state(float(finite("time", np.asarray(time), ())), world_from_ego, velocity)
+        self._last = Trajectory.from_poses(np.array([time]), pose[None])
+        to_model = self._drive.to_model
+        moment = Moment(*map(np.float32, (time - to_model.epoch, to_model.pose(pose), twist)))
+
+        cameras, lidars = {}, {}
+        for name, request in self._cameras.items():
+            if name in wanted:
+                rgb, depth, instances, _ = self._photograph(Request(*request, moment))
+                cameras[name] = Photo(
+                    _placed(self.rig.cameras[name], "world_from_camera", pose, time), rgb, depth, instances
+                )
+        for name, request in self._lidars.items():
+            if name in wanted:
+                intensities, ranges, instances, _ = self._scan(Request(*request, moment))
+                lidars[name] = Turn(
+                    _placed(self.rig.lidars[name], "world_from_lidar", pose, time), ranges, intensities, instances
+                )
+        return Observation(time, pose, cameras, lidars, tuple(x for x in self.actors if x.is_present(time)))
+
+    def _stage(self, variant: int) -> Staging:
+        edits = self._scenario.variant(variant)
+        with blaming(self._scenario.name + f", variant {variant}" * (self.variants > 1)):
+            return stage(self._drive, self._road, self._props, edits)
+
+    def _ego_state(self, time: float, given: Values | None, velocity: Values | None) -> tuple[np.ndarray, np.ndarray]:
+        times = time + _VELOCITY_SPAN
+        planned, *around = np.asarray(self.ego.at(np.append(time, times)))
+        pose = planned if given is None else np.asarray(given, np.float64)
+        check_pose(pose)
+        if velocity is not None:
+            return pose, finite("velocity", np.asarray(velocity), (6,))
+        if given is not None and self._last is not None and self._last.times[0] < time:
+            times, around = np.append(self._last.times, time), [self._last.poses[0], pose]
+        else:  # the scenario's own motion, from wherever the ego is
+            around = [pose @ poses.invert(planned) @ other for other in around]
+        return pose, np.concatenate(Trajectory.from_poses(times, np.array(around)).velocity(time))
+
+    @functools.cached_property
+    def _photograph(self) -> Any:
+        return self._renderer(sensing.photograph)
+
+    @functools.cached_property
+    def _scan(self) -> Any:
+        return self._renderer(sensing.scan)
+
+    def _renderer(self, measure: Any) -> GrowingRenderer:
+        environment.enable_compilation_cache()
+        drive = self._drive
+        return GrowingRenderer(_bound(measure, drive.implementation), drive.on_device, drive.capacity)
+
+
+@functools.cache
+def _bound(measure: Any, implementation: str) -> Any:
+    """One function for all simulators, so that they share its compiled programs."""
+    return functools.partial(measure, implementation=implementation)
+
+
+def _placed(sensor: Any, field: str, world_from_ego: np.ndarray, time: float) -> Any:
+    return dataclasses.replace(sensor, time=time, **{field: world_from_ego @ getattr(sensor, field)})

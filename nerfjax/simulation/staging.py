@@ -1,0 +1,185 @@
+"""Turns one variant of a scenario into what is rendered: a rig, an ego path, traffic and weather."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nerfjax.data.checks import checking
+from nerfjax.data.drive import Actor, Rig
+from nerfjax.driving.model import Model
+from nerfjax.driving.scene import Drive
+from nerfjax.driving.snapshot import Bodies, Slots, Snapshot
+from nerfjax.driving.tracks import Paths
+from nerfjax.errors import InputError
+from nerfjax.geometry import poses
+from nerfjax.geometry.trajectory import Trajectory
+from nerfjax.simulation.motion import Choreography
+from nerfjax.simulation.obstacles import Props
+from nerfjax.simulation.rig import edit_rig
+from nerfjax.simulation.road import Road
+from nerfjax.simulation.scenario import ActorEdit, Edits, Obstacle
+from nerfjax.simulation.weather import Atmosphere
+from pallas_kernels.sense.maths import BLOCK
+
+_KNOT_SECONDS = 0.1
+_KNOTS_ROUNDING = 64  # so that variants of other lengths have paths of one shape
+_TOLERANCE = 0.02  # seconds by which a knot may miss a labelled time
+_NEVER = (np.inf, -np.inf)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Traffic:
+    """Every body, in the model's frame and on its clock: the model's own, then clones, then obstacles.
+
+    Attributes:
+        clocks: [bodies, 2] a rate and an offset, from the time to the recorded moment whose shape a body has.
+        cloned: for each clone, the first and the last slot, plus one, that it copies.
+    """
+
+    paths: Paths
+    lifetimes: Any
+    instance_ids: Any
+    clocks: Any
+    obstacles: tuple[Slots, ...]
+    cloned: tuple[tuple[int, int], ...] = dataclasses.field(metadata={"static": True})
+
+    def snapshot(self, model: Model, time: Any) -> Snapshot:
+        count, moments = len(model.instance_ids), self.clocks[:, 0] * time + self.clocks[:, 1]
+        recorded = model.snapshot(moments[:count])
+        added = [model.snapshot(moments[count + i]).slots.taken(np.s_[a:b]) for i, (a, b) in enumerate(self.cloned)]
+        added += self.obstacles
+        owners = [np.full(len(slots.opacity_logits) // BLOCK, count + i) for i, slots in enumerate(added)]
+        shown = (self.lifetimes[:, 0] <= time) & (time <= self.lifetimes[:, 1])
+        return recorded._replace(
+            slots=Slots.joined(recorded.slots, *added),
+            body_of_block=jnp.concatenate([recorded.body_of_block, *owners]),
+            bodies=Bodies(*self.paths.at(time), shown, self.instance_ids),
+        )
+
+
+class Staging(NamedTuple):
+    """All but `traffic` is in the input's world, on the log's clock. `actors` includes clones and obstacles."""
+
+    edits: Edits
+    times: np.ndarray
+    ego: Trajectory
+    rig: Rig
+    actors: tuple[Actor, ...]
+    traffic: Traffic
+    atmosphere: Atmosphere
+
+
+class _Body(NamedTuple):
+    """`path` places its slots. `actor` is None if it never appears."""
+
+    path: Trajectory
+    actor: Actor | None
+    clock: tuple[float, float] = (1.0, 0.0)
+
+
+def stage(drive: Drive, road: Road, props: Props, edits: Edits) -> Staging:
+    """Raises `InputError`, naming the key, for whatever the scenario asks that this drive cannot give."""
+    times = _frame_times(drive.times, edits)
+    moves = Choreography(road, _knots(drive, times[-1]), float(times[0]))
+    changed, clones = _sort_edits(drive, edits)
+    bodies = [_actor(drive, moves, actor, changed.get(actor.id, ActorEdit(id=actor.id))) for actor in drive.actors]
+    first_id, cloned, obstacles = max((actor.id for actor in drive.actors), default=-1) + 1 - len(bodies), [], []
+    for index, edit in clones:
+        bodies.append(_actor(drive, moves, dataclasses.replace(drive.actors[index], id=first_id + len(bodies)), edit))
+        blocks = np.flatnonzero(drive.model.body_of_block == index + 1).tolist() or [0, -1]
+        cloned.append((blocks[0] * BLOCK, (blocks[-1] + 1) * BLOCK))
+    for index, obstacle in enumerate(edits.obstacles):
+        with checking(f"obstacles[{index}]"):
+            slots, body = _obstacle(props, moves, obstacle, first_id + len(bodies))
+        obstacles.append(slots)
+        bodies.append(body)
+
+    to_model = drive.to_model
+    still = Trajectory.from_poses(np.zeros(1), np.eye(4)[None])
+    lifetimes = [np.subtract(body.actor.lifetime if body.actor else _NEVER, to_model.epoch) for body in bodies]
+    traffic = Traffic(
+        Paths.through(moves.times - to_model.epoch, [still, *(to_model.trajectory(body.path) for body in bodies)]),
+        np.array([(-np.inf, np.inf), *lifetimes]),
+        np.array([0, *(body.actor.id + 1 if body.actor else 0 for body in bodies)], np.int32),
+        np.array([(1.0, 0.0), *(body.clock for body in bodies)]),
+        tuple(obstacles),
+        tuple(cloned),
+    )
+    actors = tuple(body.actor for body in bodies if body.actor)
+    ego, rig = moves.move(drive.ego, edits.ego), edit_rig(_as_trained(drive), edits)
+    return Staging(edits, times, ego, rig, actors, traffic, Atmosphere.of(edits.weather, edits.light))
+
+
+def _frame_times(recorded: np.ndarray, edits: Edits) -> np.ndarray:
+    """The log's own, unless the scenario sets a rate. More frames than it has follow at its usual rate."""
+    if edits.rate:
+        return recorded[0] + np.arange(edits.frames or int(np.ptp(recorded) * edits.rate + 1e-3) + 1) / edits.rate
+    count, step = edits.frames or len(recorded), np.median(np.diff(recorded)) if len(recorded) > 1 else _KNOT_SECONDS
+    return np.append(recorded, recorded[-1] + step * np.arange(1, count - len(recorded) + 1))[:count]
+
+
+def _knots(drive: Drive, end: float) -> np.ndarray:
+    """The model's own, so that what is not edited moves exactly as it was trained to, and more past `end`."""
+    own = np.asarray(drive.ego.times)
+    more = 2 + int(max(end - own[-1], 0) / _KNOT_SECONDS)
+    return np.append(own, own[-1] + _KNOT_SECONDS * np.arange(1, more + -more % _KNOTS_ROUNDING + 1))
+
+
+def _as_trained(drive: Drive) -> Rig:
+    """A run that was trained without its shutters has their blur in its splats already."""
+    on = float(drive.model.shutter)
+    cameras = {
+        name: dataclasses.replace(camera, readout=on * camera.readout, exposure_time=on * camera.exposure_time)
+        for name, camera in drive.rig.cameras.items()
+    }
+    return Rig(cameras, drive.rig.lidars)
+
+
+def _sort_edits(drive: Drive, edits: Edits) -> tuple[dict[int, ActorEdit], list[tuple[int, ActorEdit]]]:
+    """Edits by actor id; and clones, each with its original's place among the actors."""
+    ids, changed, clones = [actor.id for actor in drive.actors], {}, []
+    for index, edit in enumerate(edits.actors):
+        if edit.id not in ids:
+            known = (
+                ", ".join(f"{x.id} ({x.label})" for x in sorted(drive.actors, key=lambda x: x.id)) or "there are none"
+            )
+            raise InputError(f"actors[{index}].id must be one of the run's actors: {known}; not {edit.id}")
+        if edit.clone:
+            clones.append((ids.index(edit.id), edit))
+        elif edit.id in changed:
+            raise InputError(f"actors[{index}].id: actor {edit.id} is edited twice. Use one table, or set clone = true")
+        else:
+            changed[edit.id] = edit
+    return changed, clones
+
+
+def _actor(drive: Drive, moves: Choreography, actor: Actor, edit: ActorEdit) -> _Body:
+    """A track that reaches an end of the log goes on past it, and an actor on a path is there throughout."""
+    path, clock = moves.move(actor.trajectory, edit, actor.size[2] / 2), moves.own_clock(edit)
+    (born, dies), (first, last) = actor.lifetime, np.asarray(actor.trajectory.times)[[0, -1]]
+    present = ((clock >= first - _TOLERANCE) | (born <= drive.times[0])) & (
+        (clock <= last + _TOLERANCE) | (dies >= drive.times[-1])
+    )
+    present = (present | bool(edit.path)) & (not edit.remove)
+    offset = (clock[0] - drive.to_model.epoch) - edit.speed * (moves.times[0] - drive.to_model.epoch)
+    edited = dataclasses.replace(actor, trajectory=path.resampled(moves.times[present])) if present.any() else None
+    return _Body(path, edited, (edit.speed, offset))
+
+
+def _obstacle(props: Props, moves: Choreography, obstacle: Obstacle, number: int) -> tuple[Slots, _Body]:
+    prop = props.make(obstacle)
+    if obstacle.path:
+        places = moves.follow(obstacle.path, moves.times, height=0.0)
+    else:
+        places = moves.road.grounded(moves.road.at(*np.array(obstacle.at)[:, None])).repeat(len(moves.times), axis=0)
+    standing = poses.mount((0, 0, obstacle.lift + prop.size[2] / 2), (0, 0, np.radians(obstacle.turn)))
+    box = Trajectory.from_poses(moves.times, places @ standing)
+    times = moves.times[
+        moves.times >= (-np.inf if obstacle.start is None else moves.zero + obstacle.start - _TOLERANCE)
+    ]
+    actor = Actor(number, prop.label, prop.size, box.resampled(times)) if len(times) else None
+    return prop.slots, _Body(box.mounted(prop.box_from_slots), actor)
