@@ -71,7 +71,9 @@ def main(_: list[str]) -> None:
     street = Street.build(dataclasses.replace(STREET, seed=given.seed))
     capture, config = street.capture(), nerfjax.TrainConfig(steps=given.steps, seed=given.seed)
     for part in given.runs:
-        run = nerfjax.train(capture, out / part, config, without(part, DriveConfig(max_splats=given.max_splats)), resume=True)
+        run = nerfjax.train(
+            capture, out / part, config, without(part, DriveConfig(max_splats=given.max_splats)), resume=True
+        )
         (out / f"{part}.json").write_text(json.dumps(score(run.scene(), street, capture), indent=2))
 
     scores = {path.stem: json.loads(path.read_text()) for path in out.glob("*.json")}

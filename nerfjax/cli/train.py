@@ -48,7 +48,7 @@ def run(flags: absl_flags.FlagValues) -> None:
     config = config_flags.parse(flags, TrainConfig)
 
     environment.enable_compilation_cache()
-    capture = earlier.load_capture() if earlier and not flags.data else load_capture(flags.data or "demo")
+    capture = load_capture(flags.data or (earlier and earlier.find_data()) or "demo")
     if flags.method:
         method = methods.named(flags.method)
     else:

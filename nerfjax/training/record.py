@@ -12,7 +12,6 @@ from nerfjax import environment, methods
 from nerfjax.data.capture import Capture, Normalization
 from nerfjax.data.formats.json_file import read_json
 from nerfjax.data.formats.replacing import replacing
-from nerfjax.data.load import load_capture
 from nerfjax.errors import InputError
 from nerfjax.geometry.camera import Camera
 from nerfjax.training.config import TrainConfig, choose_implementation
@@ -71,11 +70,11 @@ class Record:
         except (AttributeError, KeyError, TypeError) as error:
             raise InputError(f"{folder / RECORD}: an entry is missing or wrong ({error}). Restore the file") from None
 
-    def load_capture(self) -> Capture:
-        """From where it was when the run was trained."""
+    def find_data(self) -> str | None:
+        """`data`, if the capture is still there."""
         if self.data and Path(self.data).is_absolute() and not Path(self.data).exists():
             raise InputError(f"{self.data}: the run's capture is no longer here. Give its new place with --data")
-        return load_capture(self.data or "demo")
+        return self.data
 
     def check_capture(self, capture: Capture, folder: Path) -> None:
         """Refuses a capture with other training frames: its held-out views might have been trained on."""

@@ -9,6 +9,7 @@ from typing import Any
 from nerfjax import environment, methods
 from nerfjax.capacity import AnySizeRenderer
 from nerfjax.data.capture import Capture
+from nerfjax.data.load import load_capture
 from nerfjax.errors import InputError
 from nerfjax.geometry.camera import Camera
 from nerfjax.method import Rendering
@@ -59,9 +60,9 @@ class Run:
     def evaluate(self, capture: Capture | None = None) -> dict[str, Any]:
         """Scores the held-out views, and writes `metrics.json`, which it returns, and `pictures/`."""
         if capture is None:
-            if self._record.data is None:
+            if (source := self._record.find_data()) is None:
                 raise InputError(f"{self.folder}: this run was trained from arrays; pass that capture to evaluate")
-            capture = self._record.load_capture()
+            capture = load_capture(source)
         self._record.check_capture(capture, self.folder)
         setup = self._method.setup
         regions = functools.partial(self._method.regions, capture)
