@@ -1,5 +1,6 @@
 """On a CPU, compiling takes most of the suite's time, so it is made as cheap as XLA allows. A GPU is unaffected."""
 
+import gc
 import os
 import tempfile
 
@@ -20,6 +21,11 @@ def pytest_configure(config):
         cache = tempfile.TemporaryDirectory(prefix="nerfjax-tests-")
         config.add_cleanup(cache.cleanup)
         os.environ["XDG_CACHE_HOME"] = cache.name
+
+
+def pytest_collection_finish():
+    """Tracing sets off many garbage collections, and none need walk what has been imported."""
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)
