@@ -19,7 +19,7 @@ RUNS = sorted(path.parent for path in Path(__file__).parent.glob("*/*/run.json")
 
 
 def test_the_current_format_has_stored_runs():
-    assert {run.name for run in RUNS if run.parent.name == f"v{FORMAT_VERSION}"} >= {"splat", "nerf"}
+    assert {run.name for run in RUNS if run.parent.name == f"v{FORMAT_VERSION}"} >= {"splat", "nerf", "drive"}
 
 
 @pytest.mark.parametrize("folder", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
