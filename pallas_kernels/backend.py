@@ -15,11 +15,11 @@ from jax._src.lib.triton import dialect as triton_ir
 from jax._src.pallas.triton import lowering
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import triton as plt
+from jax.typing import DTypeLike
 
 warnings.filterwarnings("ignore", message="The Pallas Triton backend is deprecated")
 
 LANES = 32
-_BUTTERFLY = (16, 8, 4, 2, 1)
 
 Ref = Any
 """A kernel's view of an array in device memory."""
@@ -73,6 +73,37 @@ def load_where(mask: Array, ref: Ref, *index: Array | int) -> Array:
     return plt.load(ref.at[index], mask=mask, other=0)
 
 
+def load_nested(ref: Ref, index: Array, mask: Array | None = None, row: tuple[Array | int, ...] = ()) -> Any:
+    """`ref[*row, ..., index]` as nested lists of vectors."""
+    if len(row) < len(ref.shape) - 1:
+        return [load_nested(ref, index, mask, (*row, i)) for i in range(ref.shape[len(row)])]
+    return ref[*row, index] if mask is None else load_where(mask, ref, *row, index)
+
+
+def store_nested(ref: Ref, index: Array, rows: Any) -> None:
+    for path, value in jax.tree.leaves_with_path(rows):
+        ref[*(key.idx for key in path), index] = value
+
+
+def load_row(ref: Ref, row: Array, count: int, interpret: bool) -> list[Array]:
+    """The first `count` columns of `ref[row]`, 16 bytes a load. Rows must be a multiple of that, and never written."""
+    if interpret:
+        return [ref[row, column] for column in range(count)]
+    first = row * ref.shape[1]
+    loads = (f"ld.global.nc.v4.f32 {{$0, $1, $2, $3}}, [$4 + {4 * column}];" for column in range(0, count, 4))
+    return [x for load in loads for x in ordered_ptx(load, first, results=[jnp.float32] * 4, ref=ref)][:count]
+
+
+def store_row(ref: Ref, row: Array, values: Sequence[Array], interpret: bool) -> None:
+    """Writes whole rows, 16 bytes a store."""
+    if interpret:
+        ref[...] = ref[...].at[row].set(jnp.stack(values, axis=1))
+        return
+    for column in range(0, len(values), 4):
+        store = f"st.global.v4.f32 [$1 + {4 * column}], {{$2, $3, $4, $5}}; mov.u32 $0, 0;"
+        ordered_ptx(store, row * ref.shape[1], *values[column : column + 4], results=[jnp.int32], ref=ref, writes=True)
+
+
 def store_where(mask: Array, ref: Ref, index: tuple[Array, ...], value: Array, interpret: bool) -> None:
     """`ref[index] = value` where `mask` holds. Elsewhere the index may be out of range."""
     mask = jnp.broadcast_to(mask, value.shape)
@@ -120,10 +151,8 @@ class Warp:
         return total
 
     def broadcast(self, x: Array, lane: Array) -> Array:
-        """Gives every lane the value that `lane` holds."""
-        if self.interpret:
-            return jnp.broadcast_to(x[lane], (LANES,))
-        return _ptx("shfl.sync.idx.b32 $0, $1, $2, 31, 0xffffffff;", x, jnp.full(LANES, lane, jnp.int32))
+        """Gives each lane the value that its `lane` holds."""
+        return x[lane] if self.interpret else _ptx("shfl.sync.idx.b32 $0, $1, $2, 31, 0xffffffff;", x, lane)
 
     def swap(self, x: Array, distance: int) -> Array:
         """Exchanges values between lanes whose numbers differ in the bit `distance`."""
@@ -138,12 +167,16 @@ class Warp:
             return jnp.full(LANES, (bits << self.lane).sum())
         return _ptx("{ .reg .pred p; setp.ne.b32 p, $1, 0; vote.sync.ballot.b32 $0, p, 0xffffffff; }", bits)
 
-    def sum_each(self, vectors: Sequence[Array]) -> Array:
-        """Sums up to 32 vectors over the warp, leaving each sum in the lane that `sum_holders` names.
+    def count_before(self, flags: Array) -> Array:
+        """For each lane, how many lower lanes have their flag set."""
+        return lax.population_count(self.vote(flags) & ((1 << self.lane) - 1))
 
-        Every exchange serves two vectors, one in each half, so nine sums take 12 shuffles, not 45.
+    def sum_each(self, vectors: Sequence[Array], team: int) -> list[Array]:
+        """Sums vectors over each run of `team` lanes, and deals the sums out among them as `sum_holders` says.
+
+        Every exchange serves two vectors, one in each half, so nine sums over 8 lanes take 10 shuffles, not 27.
         """
-        for distance in _BUTTERFLY:
+        for distance in _halvings(team):
             upper = (self.lane & distance) != 0
             folded = [
                 jnp.where(upper, b, a) + self.swap(jnp.where(upper, a, b), distance)
@@ -152,27 +185,51 @@ class Warp:
             if len(vectors) % 2:
                 folded.append(vectors[-1] + self.swap(vectors[-1], distance))
             vectors = folded
-        return vectors[0]
+        return list(vectors)
 
-    def sum_holders(self, count: int) -> Array:
-        """For each lane, which of `count` vectors `sum_each` leaves the sum of there; -1 for none."""
+    def sum_holders(self, count: int, team: int) -> list[Array]:
+        """For each lane of each result of `sum_each`, which of the `count` sums is there; -1 for none."""
         labels = [jnp.full(LANES, label, jnp.int32) for label in range(count)]
-        for distance in _BUTTERFLY:
+        for distance in _halvings(team):
             upper = (self.lane & distance) != 0
             partners: list[Array | int] = [*labels[1::2], -1]
             labels = [jnp.where(upper, b, a) for a, b in zip(labels[::2], partners, strict=False)]
-        return labels[0]
+        return labels
+
+    def unrolled(self, count: int, body: Callable[[Any, Any], Any], carry: Any) -> Any:
+        """A loop that the GPU gets written out. The interpreter would only take longer to compile that."""
+        if self.interpret:
+            return lax.fori_loop(0, count, body, carry)
+        for index in range(count):
+            carry = body(index, carry)
+        return carry
 
     def atomic_add(self, ref: Ref, index: Array, value: Array, mask: Array) -> None:
-        """Adds to a flat float32 array, in no particular order."""
+        """Adds to a flat float32 or int32 array, in no particular order."""
         if self.interpret:
             ref[...] = ref[...].at[index].add(jnp.where(mask, value, 0))
         else:
             _relaxed_add.bind(ref, index, value, mask)
 
 
+def ordered_ptx(
+    instructions: str, *args: Array, results: Sequence[DTypeLike], ref: Ref = None, writes: bool = False
+) -> list[Array]:
+    """PTX that touches memory, and so keeps its place. With a `ref`, the first argument indexes it, flat."""
+    dtypes = tuple(jnp.dtype(dtype) for dtype in results)
+    return _ordered_ptx.bind(*([] if ref is None else [ref]), *args, text=instructions, dtypes=dtypes, writes=writes)
+
+
+def _halvings(size: int) -> list[int]:
+    return [size >> shift for shift in range(1, size.bit_length())]
+
+
+def _register(dtype: DTypeLike) -> str:
+    return "f" if dtype == jnp.float32 else "r"
+
+
 def _ptx(instruction: str, *args: Array) -> Array:
-    registers = ["f" if x.dtype == jnp.float32 else "r" for x in args]
+    registers = [_register(x.dtype) for x in args]
     return plt.elementwise_inline_asm(
         instruction,
         args=args,
@@ -193,15 +250,42 @@ def _relaxed_add_effects(*_: Any) -> tuple[list[Any], set[Any]]:
 
 
 @lowering.register_lowering(_relaxed_add)
-def _lower_relaxed_add(_: Any, base: Any, index: Any, value: Any, mask: Any) -> list[Any]:
-    pointers = ir.RankedTensorType.get(ir.RankedTensorType(index.type).shape, base.type)
+def _lower_relaxed_add(context: Any, base: Any, index: Any, value: Any, mask: Any) -> list[Any]:
     triton_ir.atomic_rmw(
         value.type,
-        triton_ir.RMWOp.FADD,
-        triton_ir.addptr(pointers, triton_ir.splat(pointers, base), index),
+        triton_ir.RMWOp.FADD if context.avals_in[0].dtype == jnp.float32 else triton_ir.RMWOp.ADD,
+        _pointers(base, index),
         value,
         mask=mask,
         sem=triton_ir.MemSemantic.RELAXED,
         scope=triton_ir.MemSyncScope.GPU,
     )
     return []
+
+
+# Pallas's own inline assembly is taken to be pure, has one result, and cannot be handed an address.
+_ordered_ptx = jax.extend.core.Primitive("ordered_ptx")
+_ordered_ptx.multiple_results = True
+
+
+@_ordered_ptx.def_effectful_abstract_eval
+def _ordered_ptx_results(*args: Any, text: str, dtypes: tuple[Any, ...], writes: bool) -> tuple[list[Any], set[Any]]:
+    effect = state.WriteEffect(0) if writes else state.ReadEffect(0)
+    effects = {effect} if isinstance(args[0], state.AbstractRef) else set()
+    return [jax.core.ShapedArray(args[-1].shape, dtype) for dtype in dtypes], effects
+
+
+@lowering.register_lowering(_ordered_ptx)
+def _lower_ordered_ptx(context: Any, *args: Any, text: str, dtypes: tuple[Any, ...], writes: bool) -> list[Any]:
+    registers = [_register(x.dtype) for x in context.avals_in]
+    if isinstance(context.avals_in[0], state.AbstractRef):
+        args, registers = (_pointers(*args[:2]), *args[2:]), ["l", *registers[2:]]
+    elements = (ir.F32Type.get() if dtype == jnp.float32 else ir.IntegerType.get_signless(32) for dtype in dtypes)
+    types = [ir.RankedTensorType.get(context.avals_out[0].shape, element) for element in elements]
+    constraints = ",".join([*(f"={_register(dtype)}" for dtype in dtypes), *registers])
+    return list(triton_ir.ElementwiseInlineAsmOp(types, text, constraints, False, 1, args).results)
+
+
+def _pointers(base: Any, index: Any) -> Any:
+    pointers = ir.RankedTensorType.get(ir.RankedTensorType(index.type).shape, base.type)
+    return triton_ir.addptr(pointers, triton_ir.splat(pointers, base), index)

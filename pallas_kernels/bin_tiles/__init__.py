@@ -49,6 +49,6 @@ def _claim_slots(counts: Array, depths: Array) -> tuple[Claims, Array]:
     depth_bits = lax.bitcast_convert_type(depths, jnp.uint32)
     _, order = lax.sort((depth_bits, lax.iota(jnp.int32, len(depths))), num_keys=1)
     ends = jnp.cumsum(counts[order])
-    may_have_wrapped = counts.sum(dtype=jnp.float32) > 1.5 * MAX_CAPACITY
-    demand = jnp.where(may_have_wrapped, MAX_CAPACITY + 1, jnp.minimum(ends[-1], MAX_CAPACITY + 1))
+    # The sums may wrap, but one of them passes the limit first.
+    demand = jnp.minimum(ends.astype(jnp.uint32).max(), MAX_CAPACITY + 1).astype(jnp.int32)
     return Claims(order, ends), demand

@@ -74,15 +74,18 @@ def claimed_tile(ellipse: Ellipse, slots_left: Array, grid: TileGrid) -> Array:
     place, columns = box.size - slots_left, jnp.maximum(box.columns, 1)
     column, row = box.left + lax.rem(place, columns), box.top + lax.div(place, columns)
     in_box = (place >= 0) & (slots_left > 0)
-    return jnp.where(in_box & _touches(ellipse, column, row), row * grid.columns + column, grid.size)
+    touched = touches(ellipse, column * TILE_WIDTH, row * TILE_HEIGHT, TILE_WIDTH, TILE_HEIGHT)
+    return jnp.where(in_box & touched, row * grid.columns + column, grid.size)
 
 
-def _touches(ellipse: Ellipse, column: Array, row: Array) -> Array:
-    """Exact, since a convex quadratic is least on one of the two edges that face its centre."""
+def touches(ellipse: Ellipse, first_column: Array, first_row: Array, width: int, height: int) -> Array:
+    """Whether the ellipse meets the rectangle through the outermost centres of these pixels.
+
+    Exact, since a convex quadratic is least on one of the two edges that face its centre.
+    """
     x, y, a, b, c, radius_squared = ellipse
-    left = (column * TILE_WIDTH).astype(jnp.float32) + 0.5 - x
-    top = (row * TILE_HEIGHT).astype(jnp.float32) + 0.5 - y
-    right, bottom = left + (TILE_WIDTH - 1), top + (TILE_HEIGHT - 1)
+    left, top = first_column.astype(jnp.float32) + 0.5 - x, first_row.astype(jnp.float32) + 0.5 - y
+    right, bottom = left + (width - 1), top + (height - 1)
 
     def inside(dx: Array, dy: Array) -> Array:
         return (a * dx * dx + c * dy * dy) * (1 - ROUNDING) + 2 * b * dx * dy <= radius_squared

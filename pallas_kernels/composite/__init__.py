@@ -1,8 +1,7 @@
 """Blends binned splats front to back into an image of any number of channels.
 
-Both implementations cut every tile's list into buckets of equal length, so that no long tile holds the
-rest up, and make three passes: how much light each bucket lets through; what each bucket adds, given the
-light that reaches it; and the sum of those from back to front, which the backward pass starts from too.
+A trained scene's longest tile holds ten times the average, and most splats cover a small part of a tile. The
+kernels and the twin cut the work up in different ways to meet that; see each.
 """
 
 import functools
@@ -12,9 +11,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from pallas_kernels.composite import pallas, records, xla
+from pallas_kernels.composite import fixed_point, pallas, xla
+from pallas_kernels.composite.records import Layout, Rows
 from pallas_kernels.dispatch import Implementation, resolve
-from pallas_kernels.splatting import TILE_HEIGHT, TILE_WIDTH, Splats, TileBins, TileGrid
+from pallas_kernels.splatting import Splats, TileBins, TileGrid
 
 CHANNELS_PER_PASS = 10
 """More would not fit in a thread's registers."""
@@ -36,9 +36,14 @@ def composite(
     width: int,
     height: int,
     with_depth: bool = False,
+    deterministic: bool = False,
     implementation: Implementation = "auto",
 ) -> Composite:
-    """Blends `features` over black, differentiably in `splats` and `features`."""
+    """Blends `features` over black, differentiably in `splats` and `features`.
+
+    Args:
+        deterministic: sum the gradients as integers, so that on a GPU too they have the same bits every time.
+    """
     grid = TileGrid.covering(width, height)
     if features.ndim != 2 or len(features) != len(splats.opacities) or features.size == 0:
         raise ValueError(f"expected features [{len(splats.opacities)}, channels], got {features.shape}")
@@ -46,12 +51,13 @@ def composite(
         raise ValueError(f"the bins have {len(bins.starts) - 1} tiles, but {width}x{height} has {grid.size}")
 
     implementation = resolve(implementation)
-    channels = [*jnp.unstack(features, axis=1), *([splats.depths] if with_depth else [])]
+    channels = jnp.concatenate([features.T, splats.depths[None]]) if with_depth else features.T
     planes = []
     for first in range(0, len(channels), CHANNELS_PER_PASS):
-        group = channels[first : first + CHANNELS_PER_PASS]
-        tiles = _blend(records.pack(splats, group), bins, records.Layout(grid, len(group)), implementation)
-        planes.append(_untile(tiles, grid)[:, :height, :width])
+        rows = splats.centres.T, splats.conics.T, splats.opacities, channels[first : first + CHANNELS_PER_PASS]
+        layout = Layout(grid, len(rows[-1]))
+        padded = _blend(Rows(*(jnp.asarray(x, jnp.float32) for x in rows)), bins, layout, deterministic, implementation)
+        planes.append(padded[:, :height, :width])
     image = jnp.concatenate([group[:-1] for group in planes])
     return Composite(
         features=jnp.moveaxis(image[: features.shape[1]], 0, -1),
@@ -60,36 +66,32 @@ def composite(
     )
 
 
-def _untile(tiles: Array, grid: TileGrid) -> Array:
-    blocks = tiles.reshape(grid.rows, grid.columns, -1, TILE_HEIGHT, TILE_WIDTH)
-    return blocks.transpose(2, 0, 3, 1, 4).reshape(-1, grid.rows * TILE_HEIGHT, grid.columns * TILE_WIDTH)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def _blend(table: Array, bins: TileBins, layout: records.Layout, implementation: Implementation) -> Array:
-    """Returns [tiles, channels and then alpha, pixels]."""
-    return _blend_forward(table, bins, layout, implementation)[0]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
+def _blend(rows: Rows, bins: TileBins, layout: Layout, deterministic: bool, implementation: Implementation) -> Array:
+    """Returns [channels and then alpha, height, width], for whole tiles."""
+    if implementation == "xla":
+        return xla.forward(rows, bins, layout)[0]
+    return pallas.render(rows, bins, layout, implementation == "interpret")
 
 
 def _blend_forward(
-    table: Array, bins: TileBins, layout: records.Layout, implementation: Implementation
+    rows: Rows, bins: TileBins, layout: Layout, deterministic: bool, implementation: Implementation
 ) -> tuple[Array, Any]:
     if implementation == "xla":
-        tiles, saved = xla.forward(table, bins, layout)
+        image, saved = xla.forward(rows, bins, layout)
     else:
-        tiles, saved = pallas.forward(table, bins, layout, implementation == "interpret")
-    return tiles, (table, saved)
+        image, saved = pallas.forward(rows, bins, layout, implementation == "interpret")
+    return image, (rows, saved)
 
 
 def _blend_backward(
-    layout: records.Layout, implementation: Implementation, residuals: Any, cotangent: Array
-) -> tuple[Array, None]:
-    table, saved = residuals
+    layout: Layout, deterministic: bool, implementation: Implementation, residuals: Any, cotangent: Array
+) -> tuple[Rows, None]:
+    rows, saved = residuals
+    gains = fixed_point.gains(rows.channels, cotangent) if deterministic else None
     if implementation == "xla":
-        moments = xla.backward(table, saved, cotangent, layout)
-    else:
-        moments = pallas.backward(table, saved, cotangent, layout, implementation == "interpret")
-    return records.gradient_from_moments(table, moments), None
+        return xla.backward(rows, saved, cotangent, gains, layout), None
+    return pallas.backward(rows, saved, cotangent, gains, layout, implementation == "interpret"), None
 
 
 _blend.defvjp(_blend_forward, _blend_backward)

@@ -1,184 +1,109 @@
-"""Compositing as kernels in which one warp owns one bucket of one tile.
-
-A trained scene's longest tile holds ten times the average, so a warp per tile would leave most of the GPU
-waiting for a few. Buckets cost a second look at most splats, and make all programs alike in length.
-"""
+"""Launches the compositing kernels: `forward.py` leaves a trail for each block, and `backward.py` follows it."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental import pallas as pl
 
 from pallas_kernels import backend
 from pallas_kernels.backend import Ref, Warp
-from pallas_kernels.composite.buckets import Buckets
-from pallas_kernels.composite.records import Layout
-from pallas_kernels.composite.tile import (
-    STRIPS,
-    Hit,
-    OwnedBucket,
-    Pixels,
-    absorb,
-    full_pixels,
-    load_pixels,
-    store_pixels,
-)
-from pallas_kernels.splatting import MAX_ALPHA, MIN_LIGHT, TILE_PIXELS, TileBins
+from pallas_kernels.composite import backward as backward_pass
+from pallas_kernels.composite import fixed_point
+from pallas_kernels.composite import forward as forward_pass
+from pallas_kernels.composite.blocks import BLOCKS_PER_TILE, LEG, Trails
+from pallas_kernels.composite.records import SHAPE_FIELDS, Layout, Rows, gradient_from_moments, record
+from pallas_kernels.splatting import TILE_HEIGHT, TILE_WIDTH, TileBins
 
-BUCKET = 128
-FORWARD_UNROLL, BACKWARD_UNROLL = 8, 2
+SPLATS_PER_PROGRAM = 256
+USUAL_TRAIL_SHARE = 1 / 4
+"""Of the trails' room, about this much is used. The backward pass launches that many programs, and they loop."""
 
 
-def forward(table: Array, bins: TileBins, layout: Layout, interpret: bool) -> tuple[Array, Any]:
-    buckets = Buckets.of(bins, BUCKET)
-    count, tiles, planes = len(buckets.tile), layout.grid.size, layout.channels + 1
-    lights, sums = backend.floats(count, TILE_PIXELS), backend.floats(count, planes, TILE_PIXELS)
-    launch = functools.partial(_launch, layout=layout, interpret=interpret)
-
-    passed = launch(_light_kernel, "composite_light", count, lights)(buckets, table)
-    light, added = launch(_blend_kernel, "composite_blend", count, (lights, sums))(buckets, table, passed)
-    outputs = sums, backend.floats(tiles, planes, TILE_PIXELS)
-    remaining, image = launch(_sum_kernel, "composite_sum", tiles, outputs, {0: 0})(added, bins.starts, buckets.first)
-    return image, (buckets, light, remaining)
+def render(rows: Rows, bins: TileBins, layout: Layout, interpret: bool) -> Array:
+    """The forward pass where no gradient will be asked for."""
+    return _forward(rows, bins, layout, interpret)[1]
 
 
-def backward(table: Array, saved: Any, cotangent: Array, layout: Layout, interpret: bool) -> Array:
-    """Returns the moments that `records.gradient_from_moments` describes."""
-    buckets, light, remaining = saved
-    launch = functools.partial(_launch, layout=layout, interpret=interpret)
-    kernel = launch(_backward_kernel, "composite_backward", len(buckets.tile), backend.floats(table.size), {0: 0})
-    return kernel(jnp.zeros(table.size, jnp.float32), buckets, table, light, remaining, cotangent).reshape(table.shape)
+def forward(rows: Rows, bins: TileBins, layout: Layout, interpret: bool) -> tuple[Array, Any]:
+    table, image, trails = _forward(rows, bins, layout, interpret, Trails.shapes(len(bins.splat_ids), layout))
+    return image, (bins.starts, table, trails, image)
 
 
-def _launch(
+def backward(rows: Rows, saved: Any, cotangent: Array, gains: Array | None, layout: Layout, interpret: bool) -> Rows:
+    """With `gains`, the sums are in fixed point."""
+    starts, table, trails, image = saved
+    leg_ends = jnp.cumsum(lax.div(trails.lengths + (LEG - 1), LEG))
+    programs = pl.cdiv(int(USUAL_TRAIL_SHARE * len(trails.checkpoints)) + 1, backward_pass.TEAMS)
+
+    def add_up(totals: jax.ShapeDtypeStruct, scales: Array | None) -> Array:
+        launch = _by_warp(backward_pass.kernel, "backward", programs, totals, layout, interpret, {0: 0})
+        return launch(jnp.zeros_like(totals), starts, table, trails, leg_ends, image, cotangent, scales)
+
+    if gains is None:
+        moments = add_up(backend.floats(table.size), None).reshape(table.shape)
+    else:
+        kernel = functools.partial(_scales_kernel, layout=layout)
+        scales = _by_splat(kernel, "scales", len(table), backend.floats(*table.shape), interpret)(rows, gains)
+        sums = add_up(backend.integers(2 * table.size), scales.ravel())
+        moments = fixed_point.join(sums.reshape(2, *table.shape), scales)
+
+    gradients = Rows(*(backend.floats(*x.shape) for x in rows))
+    return _by_splat(_unpack_kernel, "unpack", len(table), gradients, interpret)(rows.conics, rows.opacities, moments)
+
+
+def _forward(rows: Rows, bins: TileBins, layout: Layout, interpret: bool, *trails: Trails) -> tuple[Any, ...]:
+    grid, count = layout.grid, len(rows.opacities)
+    table = _by_splat(_pack_kernel, "pack", count, backend.floats(count, layout.columns), interpret)(rows)
+    image = backend.floats(layout.channels + 1, grid.rows * TILE_HEIGHT, grid.columns * TILE_WIDTH)
+    launch = _by_warp(forward_pass.kernel, "forward", BLOCKS_PER_TILE * grid.size, (image, *trails), layout, interpret)
+    return table, *launch(bins.starts, bins.splat_ids, table)
+
+
+def _pack_kernel(rows: Rows, table: Ref, *, interpret: bool) -> None:
+    """Packing and unpacking are little more than transposes, but XLA takes three times as long over them."""
+    index, _ = backend.owned_items(SPLATS_PER_PROGRAM, table.shape[0])
+    backend.store_row(table, index, record(Rows(*(backend.load_nested(ref, index) for ref in rows))), interpret)
+
+
+def _scales_kernel(rows: Rows, gains: Ref, scales: Ref, *, layout: Layout, interpret: bool) -> None:
+    index, _ = backend.owned_items(SPLATS_PER_PROGRAM, scales.shape[0])
+    centre, conic = (backend.load_nested(ref, index) for ref in rows[:2])
+    backend.store_row(scales, index, fixed_point.scales(centre, conic, gains, layout), interpret)
+
+
+def _unpack_kernel(conics: Ref, opacities: Ref, moments: Ref, gradients: Rows, *, interpret: bool) -> None:
+    index, _ = backend.owned_items(SPLATS_PER_PROGRAM, opacities.shape[0])
+    sums = backend.load_row(moments, index, SHAPE_FIELDS + gradients.channels.shape[0], interpret)
+    gradient = gradient_from_moments(backend.load_nested(conics, index), opacities[index], sums)
+    for ref, value in zip(gradients, gradient, strict=True):
+        backend.store_nested(ref, index, value)
+
+
+def _by_splat(kernel: Callable, name: str, count: int, output: Any, interpret: bool) -> Callable:
+    launch = backend.launch(
+        functools.partial(kernel, interpret=interpret),
+        name=f"composite_{name}",
+        programs=pl.cdiv(count, SPLATS_PER_PROGRAM),
+        outputs=[output],
+        warps=SPLATS_PER_PROGRAM // backend.LANES,
+        interpret=interpret,
+    )
+    return lambda *inputs: launch(*inputs)[0]
+
+
+def _by_warp(
     kernel: Callable,
     name: str,
     programs: int,
     outputs: Any,
-    aliases: dict[int, int] | None = None,
-    *,
     layout: Layout,
     interpret: bool,
+    aliases: dict[int, int] | None = None,
 ) -> Callable:
     kernel = functools.partial(kernel, layout=layout, warp=Warp(interpret))
+    name = f"composite_{name}"
     return backend.launch(kernel, name=name, programs=programs, outputs=outputs, aliases=aliases, interpret=interpret)
-
-
-def _light_kernel(buckets: Buckets, table: Ref, passed: Ref, *, layout: Layout, warp: Warp) -> None:
-    """The share of light that a bucket lets through. Only a full one can have another behind it."""
-    bucket = OwnedBucket(buckets, table, layout.grid, warp)
-
-    def dim(hit: Hit, light: Pixels, _: None) -> tuple[Pixels, None]:
-        return [warp.subtract_product(x, alpha, x) for x, alpha in zip(light, hit.alpha, strict=True)], None
-
-    @pl.when(bucket.end - bucket.start == BUCKET)
-    def _() -> None:
-        light, _ = bucket.walk(dim, full_pixels(1), None, channels=0, unroll=FORWARD_UNROLL)
-        store_pixels(passed, light, bucket.index)
-
-
-def _blend_kernel(
-    buckets: Buckets, table: Ref, passed: Ref, reaching: Ref, added: Ref, *, layout: Layout, warp: Warp
-) -> None:
-    """The light that reaches a bucket, and what the bucket adds to each channel and to alpha."""
-    bucket = OwnedBucket(buckets, table, layout.grid, warp)
-
-    def pass_through(earlier: Array, light: Pixels) -> Pixels:
-        return [x * share for x, share in zip(light, load_pixels(passed, earlier), strict=True)]
-
-    def blend(hit: Hit, light: Pixels, sums: list[Pixels]) -> tuple[Pixels, list[Pixels]]:
-        weights, light = absorb(light, hit.alpha)
-        *planes, alpha = sums
-        planes = [
-            [warp.fma(weight, value, total) for total, weight in zip(plane, weights, strict=True)]
-            for plane, value in zip(planes, hit.channels, strict=True)
-        ]
-        return light, [*planes, [total + weight for total, weight in zip(alpha, weights, strict=True)]]
-
-    @pl.when(bucket.start < bucket.end)
-    def _() -> None:
-        light = lax.fori_loop(buckets.first[bucket.tile], bucket.index, pass_through, full_pixels(1))
-        store_pixels(reaching, light, bucket.index)
-        _, sums = bucket.walk(
-            blend,
-            light,
-            [full_pixels(0)] * (layout.channels + 1),
-            channels=layout.channels,
-            unroll=FORWARD_UNROLL,
-        )
-        for plane, pixels in enumerate(sums):
-            store_pixels(added, pixels, bucket.index, plane)
-
-
-def _sum_kernel(_: Ref, starts: Ref, first: Ref, sums: Ref, image: Ref, *, layout: Layout, warp: Warp) -> None:
-    """Turns, in place, what each of a tile's buckets adds into what it and all behind it add."""
-    tile = pl.program_id(0)
-    planes = range(layout.channels + 1)
-    count = lax.div(starts[tile + 1] - starts[tile] + (BUCKET - 1), BUCKET)
-    last = first[tile] + count - 1
-
-    def add_bucket(i: Array, totals: list[Array]) -> list[Array]:
-        totals = [total + sums[last - i, plane, :] for plane, total in zip(planes, totals, strict=True)]
-        for plane in planes:
-            sums[last - i, plane, :] = totals[plane]
-        return totals
-
-    totals = lax.fori_loop(0, count, add_bucket, [jnp.zeros(TILE_PIXELS, jnp.float32) for _ in planes])
-    for plane in planes:
-        image[tile, plane, :] = totals[plane]
-
-
-def _backward_kernel(
-    _zeros: Ref,
-    buckets: Buckets,
-    table: Ref,
-    reaching: Ref,
-    remaining: Ref,
-    cotangent: Ref,
-    moments: Ref,
-    *,
-    layout: Layout,
-    warp: Warp,
-) -> None:
-    """Replays a bucket front to back, and adds each splat's moments to its row with one vector atomic."""
-    bucket = OwnedBucket(buckets, table, layout.grid, warp)
-
-    @pl.when(bucket.start < bucket.end)
-    def _() -> None:
-        planes = range(layout.channels + 1)
-        *grads, alpha_grad = (load_pixels(cotangent, bucket.tile, plane) for plane in planes)
-        column = warp.sum_holders(layout.fields)
-
-        def unblend(hit: Hit, light: Pixels, behind: Pixels) -> tuple[Pixels, Pixels]:
-            """`behind` is the cotangent's product with all that this and later splats add to the pixel."""
-            weights, light = absorb(light, hit.alpha)
-            qs, after = [], []
-            for k, (alpha, weight) in enumerate(zip(hit.alpha, weights, strict=True)):
-                own = weight * warp.dot(hit.channels, [g[k] for g in grads], alpha_grad[k])
-                after.append(behind[k] - own)
-                q = warp.subtract_product(own, alpha, behind[k]) * warp.reciprocal(1 - alpha)
-                qs.append(jnp.where((light[k] > MIN_LIGHT) & (alpha < MAX_ALPHA), q, 0.0))
-
-            q_dy = [q * dy for q, dy in zip(qs, hit.dy, strict=True)]
-            q, qy, qyy = _total(qs), _total(q_dy), warp.dot(q_dy, hit.dy)
-            qx = q * hit.dx
-            sums = warp.sum_each([qx, qy, qx * hit.dx, qy * hit.dx, qyy, q, *(warp.dot(weights, g) for g in grads)])
-            warp.atomic_add(moments, hit.splat_id * table.shape[1] + column, sums, (column >= 0) & (sums != 0))
-            return light, after
-
-        sums = [load_pixels(remaining, bucket.index, plane) for plane in planes]
-        behind = [warp.dot([x[k] for x in sums], [g[k] for g in (*grads, alpha_grad)]) for k in range(STRIPS)]
-        bucket.walk(
-            unblend,
-            load_pixels(reaching, bucket.index),
-            behind,
-            channels=layout.channels,
-            unroll=BACKWARD_UNROLL,
-        )
-
-
-def _total(vectors: list[Array]) -> Array:
-    return functools.reduce(jnp.add, vectors)

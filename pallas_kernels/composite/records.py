@@ -5,15 +5,17 @@ to the centre, alpha = 2 ** (a dx^2 + b dx dy + c dy^2 + log_opacity): base 2 is
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from pallas_kernels.splatting import Splats, TileGrid
+from pallas_kernels.splatting import TileGrid
 
 SHAPE_FIELDS = 6
 LOG_OPACITY = 5
+LEAST_OPACITY = 1e-20
 INVISIBLE = -1e3
 """A log_opacity that pads a list without changing the image."""
 
@@ -26,21 +28,32 @@ class Layout(NamedTuple):
     def fields(self) -> int:
         return SHAPE_FIELDS + self.channels
 
-
-def pack(splats: Splats, channels: list[Array]) -> Array:
-    a, b, c = jnp.unstack(splats.conics * (-0.5 / math.log(2)), axis=1)
-    log_opacity = jnp.log2(jnp.maximum(splats.opacities, 1e-20))
-    fields = [*jnp.unstack(splats.centres, axis=1), a, 2 * b, c, log_opacity, *channels]
-    return jnp.stack(fields + [jnp.zeros_like(a)] * (-len(fields) % 4), axis=1).astype(jnp.float32)
+    @property
+    def columns(self) -> int:
+        return self.fields + -self.fields % 4
 
 
-def gradient_from_moments(table: Array, moments: Array) -> Array:
+class Rows(NamedTuple):
+    """Splats, with the splat's index last: as arrays, kernel refs or lists of rows."""
+
+    centres: Any
+    conics: Any
+    opacities: Any
+    channels: Any
+
+
+def record(rows: Rows) -> list[Array]:
+    a, b, c = (x * (-0.5 / math.log(2)) for x in rows.conics)
+    fields = [*rows.centres, a, 2 * b, c, jnp.log2(jnp.maximum(rows.opacities, LEAST_OPACITY)), *rows.channels]
+    return fields + [jnp.zeros_like(a)] * (-len(fields) % 4)
+
+
+def gradient_from_moments(conic: Sequence[Array], opacity: Array, moments: Sequence[Array]) -> Rows:
     """Finishes the backward pass, once per splat, from sums over its pixels.
 
-    With q = alpha * dL/dalpha, a row of `moments` holds the sums of q dx, q dy, q dx^2, q dx dy, q dy^2
-    and q, and then the channels' gradients.
+    With q = alpha * dL/dalpha, `moments` holds the sums of q dx, q dy, q dx^2, q dx dy, q dy^2 and q, and then
+    the channels' gradients.
     """
-    a, b, c = jnp.unstack(table[:, 2:5], axis=1)
-    qx, qy, qxx, qxy, qyy, q, *channels = jnp.unstack(moments, axis=1)
-    shape = [2 * a * qx + b * qy, b * qx + 2 * c * qy, qxx, qxy, qyy, q]
-    return jnp.stack([math.log(2) * x for x in shape] + channels, axis=1)
+    (a, b, c), (qx, qy, qxx, qxy, qyy, q, *channels) = conic, moments
+    by_centre, by_conic = [-(a * qx + b * qy), -(b * qx + c * qy)], [-0.5 * qxx, -qxy, -0.5 * qyy]
+    return Rows(by_centre, by_conic, q / jnp.maximum(opacity, LEAST_OPACITY), channels)

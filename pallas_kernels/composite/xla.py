@@ -1,6 +1,8 @@
-"""Compositing in plain JAX. All buckets advance together, one splat at a time, as [buckets, pixels] arrays.
+"""Compositing in plain JAX. Every tile's list is cut into buckets, which advance together, one splat at a time.
 
-The loops have a short, fixed length whatever the scene, and nothing is stored per splat and pixel.
+There are three passes: how much light each bucket lets through; what each adds, given the light that reaches it; and
+the sum of those from back to front, which the backward pass starts from too. The loops have a short, fixed length
+whatever the scene, and nothing is stored per splat and pixel.
 """
 
 from collections.abc import Callable
@@ -10,8 +12,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from pallas_kernels.composite import fixed_point
 from pallas_kernels.composite.buckets import Buckets
-from pallas_kernels.composite.records import INVISIBLE, LOG_OPACITY, SHAPE_FIELDS, Layout
+from pallas_kernels.composite.records import (
+    INVISIBLE,
+    LOG_OPACITY,
+    SHAPE_FIELDS,
+    Layout,
+    Rows,
+    gradient_from_moments,
+    record,
+)
 from pallas_kernels.splatting import (
     MAX_ALPHA,
     MIN_ALPHA,
@@ -20,6 +31,7 @@ from pallas_kernels.splatting import (
     TILE_PIXELS,
     TILE_WIDTH,
     TileBins,
+    TileGrid,
 )
 
 BUCKET = 32
@@ -27,8 +39,8 @@ GPU_UNROLL = 8
 """Unrolled steps fuse, which saves a GPU memory traffic; on a CPU they only repeat work."""
 
 
-def forward(table: Array, bins: TileBins, layout: Layout) -> tuple[Array, Any]:
-    buckets = Buckets.of(bins, BUCKET)
+def forward(rows: Rows, bins: TileBins, layout: Layout) -> tuple[Array, Any]:
+    table, buckets = jnp.stack(record(rows), axis=1), Buckets.of(bins, BUCKET)
     _, splats = _gather(table, buckets, layout)
     pixels = _pixel_centres(buckets.tile, layout)
 
@@ -46,15 +58,15 @@ def forward(table: Array, bins: TileBins, layout: Layout) -> tuple[Array, Any]:
     light = _accumulate_by_tile(jnp.multiply, jnp.where(is_first[:, None], 1, jnp.roll(passed, 1, 0)), buckets)
     (_, sums), _ = _scan(blend, (light, [0 * ones] * (layout.channels + 1)), splats)
     remaining = _accumulate_by_tile(jnp.add, jnp.stack(sums, axis=1), buckets, reverse=True)
-    return remaining[buckets.first[:-1]], (buckets, light, remaining)
+    return _untile(remaining[buckets.first[:-1]], layout.grid), (table, buckets, light, remaining)
 
 
-def backward(table: Array, saved: Any, cotangent: Array, layout: Layout) -> Array:
-    """Returns the moments that `records.gradient_from_moments` describes."""
-    buckets, light, remaining = saved
+def backward(rows: Rows, saved: Any, cotangent: Array, gains: Array | None, layout: Layout) -> Rows:
+    """With `gains`, the sums are in fixed point."""
+    table, buckets, light, remaining = saved
     ids, splats = _gather(table, buckets, layout)
     pixels = _pixel_centres(buckets.tile, layout)
-    cotangent = cotangent[buckets.tile]
+    cotangent = _tile(cotangent, layout.grid)[buckets.tile]
     grads = jnp.unstack(cotangent, axis=1)
 
     def unblend(carry: tuple[Array, Array], splat: Array) -> tuple[Any, Array]:
@@ -68,8 +80,26 @@ def backward(table: Array, saved: Any, cotangent: Array, layout: Layout) -> Arra
         terms = [q * dx, q * dy, q * dx * dx, q * dx * dy, q * dy * dy, q, *(weight * g for g in grads[:-1])]
         return (light, behind), jnp.stack(_sum_over_pixels(terms), axis=1)
 
-    _, moments = _scan(unblend, (light, (remaining * cotangent).sum(axis=1)), splats)
-    return jnp.zeros_like(table).at[ids, : layout.fields].add(moments, mode="drop")
+    def add_up(terms: Array) -> Array:
+        return jnp.zeros((len(table), layout.fields), terms.dtype).at[ids].add(terms, mode="drop")
+
+    _, terms = _scan(unblend, (light, (remaining * cotangent).sum(axis=1)), splats)
+    if gains is None:
+        moments = add_up(terms)
+    else:
+        scales = jnp.stack(fixed_point.scales(list(rows.centres), list(rows.conics), gains, layout)[: layout.fields], 1)
+        moments = fixed_point.join([add_up(part) for part in fixed_point.split(terms * scales[ids])], scales)
+    return Rows(*map(jnp.asarray, gradient_from_moments(rows.conics, rows.opacities, jnp.unstack(moments, axis=1))))
+
+
+def _untile(tiles: Array, grid: TileGrid) -> Array:
+    blocks = tiles.reshape(grid.rows, grid.columns, -1, TILE_HEIGHT, TILE_WIDTH)
+    return blocks.transpose(2, 0, 3, 1, 4).reshape(-1, grid.rows * TILE_HEIGHT, grid.columns * TILE_WIDTH)
+
+
+def _tile(planes: Array, grid: TileGrid) -> Array:
+    blocks = planes.reshape(-1, grid.rows, TILE_HEIGHT, grid.columns, TILE_WIDTH)
+    return blocks.transpose(1, 3, 0, 2, 4).reshape(grid.size, -1, TILE_PIXELS)
 
 
 def _gather(table: Array, buckets: Buckets, layout: Layout) -> tuple[Array, Array]:
