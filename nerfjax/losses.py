@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from pallas_kernels import ssim
 from pallas_kernels.dispatch import Implementation
-from pallas_kernels.ssim import ssim
 
 
 def over(rgba: Any, background: Any) -> Any:
@@ -23,5 +23,6 @@ def l1_ssim(
     image, target = jnp.moveaxis(image, -1, 0), jnp.moveaxis(target, -1, 0)
     if mask is not None:
         image, target = jnp.where(mask, image, 0), jnp.where(mask, target, 0)
-    loss = (1 - ssim_weight) * jnp.abs(image - target).mean()
-    return loss + ssim_weight * (1 - ssim(image, target, implementation=implementation)) if ssim_weight else loss
+    if not ssim_weight:
+        return jnp.abs(image - target).mean()
+    return ssim.l1_ssim(image, target, ssim_weight, implementation=implementation)

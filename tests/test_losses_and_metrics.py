@@ -37,3 +37,18 @@ def test_capacities_climb_one_ladder():
     assert [capacity_for(x) for x in (0, 1024, 1025, 1537, 2049, 2**30)] == [1024, 1024, 1536, 2048, 3072, 2**30]
     with pytest.raises(InputError, match="buffer entries"):
         capacity_for(2**30 + 1)
+
+
+@pytest.mark.parametrize("implementation", ["xla", "interpret", pytest.param("pallas", marks=pytest.mark.gpu)])
+def test_the_fused_loss_is_l1_and_ssim(implementation):
+    def apart(image):
+        return 0.7 * abs(image - TARGET).mean() + 0.3 * (
+            1 - oracles.ssim(image.transpose(2, 0, 1), TARGET.transpose(2, 0, 1))
+        )
+
+    def fused(image):
+        return losses.l1_ssim(image, TARGET, None, 0.3, implementation)
+
+    (loss, gradient), expected = (jax.jit(jax.value_and_grad(f))(IMAGE) for f in (fused, apart))
+    np.testing.assert_allclose(loss, expected[0], rtol=1e-5)
+    np.testing.assert_allclose(gradient, expected[1], atol=1e-7)

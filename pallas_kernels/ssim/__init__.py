@@ -1,4 +1,4 @@
-"""Structural similarity (Wang et al. 2004), with an 11x11 Gaussian window of sigma 1.5.
+"""Structural similarity (Wang et al. 2004), with an 11x11 Gaussian window of sigma 1.5; alone, or in a loss with L1.
 
 Both implementations save, for each window, the score's derivatives in the three window means that depend
 on the image. The backward pass blurs those with the same window, which is its own transpose.
@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 
 from pallas_kernels.dispatch import Implementation, resolve
 from pallas_kernels.ssim import pallas, xla
-from pallas_kernels.ssim.maths import HALO, WINDOW
+from pallas_kernels.ssim.maths import HALO, WINDOW, Mix
 
 
 def ssim(
@@ -23,33 +23,48 @@ def ssim(
     implementation: Implementation = "auto",
 ) -> Float[Array, ""]:
     """The mean over windows that lie wholly in the image. `target` is a constant: it gets no gradient."""
+    return _mean(image, target, Mix(ssim=1, l1=0), implementation)
+
+
+def l1_ssim(
+    image: Float[Array, "channels height width"],
+    target: Float[Array, "channels height width"],
+    ssim_weight: float,
+    *,
+    implementation: Implementation = "auto",
+) -> Float[Array, ""]:
+    """`ssim_weight` of 1 - SSIM and the rest of the mean absolute error, for the price of SSIM alone."""
+    return ssim_weight + _mean(image, target, Mix(ssim=-ssim_weight, l1=1 - ssim_weight), implementation)
+
+
+def _mean(image: Array, target: Array, mix: Mix, implementation: Implementation) -> Array:
     if image.ndim != 3 or image.shape != target.shape or min(image.shape[1:]) < WINDOW:
         raise ValueError(
             f"expected two arrays [channels, height, width], at least {WINDOW} pixels a side; "
             f"got {image.shape} and {target.shape}"
         )
     channels, height, width = image.shape
-    total = _ssim_sum(image.astype(jnp.float32), target.astype(jnp.float32), resolve(implementation))
-    return total / float(channels * (height - HALO) * (width - HALO))
+    mix = Mix(mix.ssim / (channels * (height - HALO) * (width - HALO)), mix.l1 / image.size)
+    return _sum(image.astype(jnp.float32), target.astype(jnp.float32), mix, resolve(implementation))
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _ssim_sum(image: Array, target: Array, implementation: Implementation) -> Array:
-    return _forward(image, target, implementation)[0]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _sum(image: Array, target: Array, mix: Mix, implementation: Implementation) -> Array:
+    return _forward(image, target, mix, implementation)[0]
 
 
-def _forward(image: Array, target: Array, implementation: Implementation) -> tuple[Array, Any]:
+def _forward(image: Array, target: Array, mix: Mix, implementation: Implementation) -> tuple[Array, Any]:
     if implementation == "xla":
-        total, slopes = xla.forward(image, target)
+        total, slopes = xla.forward(image, target, mix)
     else:
-        total, slopes = pallas.forward(image, target, implementation == "interpret")
+        total, slopes = pallas.forward(image, target, mix, implementation == "interpret")
     return total, (image, target, slopes)
 
 
-def _backward(implementation: Implementation, residuals: Any, cotangent: Array) -> tuple[Array, None]:
+def _backward(mix: Mix, implementation: Implementation, residuals: Any, cotangent: Array) -> tuple[Array, None]:
     if implementation == "xla":
-        return cotangent * xla.backward(*residuals), None
-    return cotangent * pallas.backward(*residuals, interpret=implementation == "interpret"), None
+        return cotangent * xla.backward(*residuals, mix=mix), None
+    return cotangent * pallas.backward(*residuals, mix=mix, interpret=implementation == "interpret"), None
 
 
-_ssim_sum.defvjp(_forward, _backward)
+_sum.defvjp(_forward, _backward)

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 WINDOW = 11
@@ -12,6 +14,13 @@ _C1, _C2 = 0.01**2, 0.03**2
 
 _BELL = [math.exp(-0.5 * ((tap - HALO / 2) / _SIGMA) ** 2) for tap in range(WINDOW)]
 WEIGHTS = [height / sum(_BELL) for height in _BELL]
+
+
+class Mix(NamedTuple):
+    """Weights of two sums: of SSIM over the windows, and of absolute error over the pixels."""
+
+    ssim: float
+    l1: float
 
 
 def statistics(x: Array, y: Array) -> list[Array]:
@@ -31,6 +40,7 @@ def score(means: Sequence[Array]) -> tuple[Array, list[Array]]:
     return value, [slope * inverse_norm for slope in (2 * by_x, -value * luminance_norm, 2 * luminance)]
 
 
-def pixel_gradient(x: Array, y: Array, blurred_slopes: Sequence[Array]) -> Array:
+def pixel_gradient(x: Array, y: Array, blurred_slopes: Sequence[Array], mix: Mix) -> Array:
     by_x, by_squares, by_xy = blurred_slopes
-    return by_x + 2 * x * by_squares + y * by_xy
+    by_ssim = mix.ssim * (by_x + 2 * x * by_squares + y * by_xy)
+    return by_ssim + mix.l1 * jnp.sign(x - y) if mix.l1 else by_ssim

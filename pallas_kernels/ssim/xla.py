@@ -4,16 +4,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pallas_kernels.ssim import maths
-from pallas_kernels.ssim.maths import HALO, WEIGHTS, WINDOW
+from pallas_kernels.ssim.maths import HALO, WEIGHTS, WINDOW, Mix
 
 
-def forward(image: Array, target: Array) -> tuple[Array, Array]:
+def forward(image: Array, target: Array, mix: Mix) -> tuple[Array, Array]:
     scores, slopes = maths.score(window_means(maths.statistics(image, target)))
-    return scores.sum(), jnp.pad(jnp.stack(slopes), [(0, 0), (0, 0), (HALO, HALO), (HALO, HALO)])
+    total = mix.ssim * scores.sum() + (mix.l1 * jnp.abs(image - target).sum() if mix.l1 else 0)
+    return total, jnp.pad(jnp.stack(slopes), [(0, 0), (0, 0), (HALO, HALO), (HALO, HALO)])
 
 
-def backward(image: Array, target: Array, slopes: Array) -> Array:
-    return maths.pixel_gradient(image, target, window_means(list(jnp.unstack(slopes))))
+def backward(image: Array, target: Array, slopes: Array, *, mix: Mix) -> Array:
+    return maths.pixel_gradient(image, target, window_means(list(jnp.unstack(slopes))), mix)
 
 
 def window_means(planes: list[Array]) -> list[Array]:
