@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -53,6 +53,15 @@ class Measures(NamedTuple):
     logged: dict[str, Array]
 
 
+class Descent(NamedTuple):
+    """A step whose gradient is known. `take(permitted)` returns the state after it, or as it was if not permitted."""
+
+    loss: Array
+    measures: Measures
+    finite: Array
+    take: Callable[[Array], TrainState]
+
+
 @dataclasses.dataclass(frozen=True)
 class Footage:
     """How much a capture gives to learn from: its training views, and their pixels that show something."""
@@ -69,6 +78,7 @@ class Setup:
     steps: int
     implementation: Implementation
     background: tuple[float, float, float]
+    deterministic: bool = False
 
 
 class Method(abc.ABC):
@@ -83,8 +93,12 @@ class Method(abc.ABC):
     """A frozen dataclass of numbers, strings and such dataclasses, with a default for every field."""
     handles_lenses: ClassVar[bool] = False
     """Whether `sample_batch` takes photos as their lenses formed them. If not, they are undistorted first."""
+    can_be_deterministic: ClassVar[bool] = False
+    """Whether it honours `setup.deterministic`."""
 
     def __init__(self, config: Any, setup: Setup) -> None:
+        if setup.deterministic and not self.can_be_deterministic:
+            raise InputError(f"the {self.name} method cannot be made deterministic. Leave out --deterministic")
         self.config, self.setup = config, setup
 
     @classmethod
@@ -120,6 +134,10 @@ class Method(abc.ABC):
     def after_step(self, state: TrainState, grads: Arrays, key: Array) -> TrainState:
         """Runs inside every step, after the optimisers."""
         return state
+
+    def fused_descent(self, state: TrainState, batch: Any, capacity: int, key: Array) -> Descent | None:
+        """A faster way to what `loss`, `optimizers` and `after_step` do together, if the method has one."""
+        return None
 
     def refine_steps(self) -> range:
         """`refine` runs when this many steps are done."""

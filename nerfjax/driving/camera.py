@@ -9,8 +9,7 @@ from jaxtyping import Array, Float, Int
 from nerfjax.driving.snapshot import Drawing, Snapshot, draw
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.camera import Camera
-from nerfjax.splat.render import _covering_pinhole as covering_pinhole
-from nerfjax.splat.render import _resample as resample
+from nerfjax.splat.render import covering_pinhole, resample
 from pallas_kernels.dispatch import Implementation
 from pallas_kernels.sense.camera import Shutter
 

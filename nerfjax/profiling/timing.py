@@ -85,15 +85,24 @@ def wall_time(call: Callable[[], Any]) -> Seconds:
 def device_time(call: Callable[[], Any]) -> DeviceTime:
     """From the GPU's own timestamps, which show a kernel that is shorter than its dispatch."""
     _warm_up(call)
+
+    def call_in_turn() -> None:
+        for _ in range(CALLS):
+            jax.block_until_ready(call())
+
+    return DeviceTime.of(launches_of(call_in_turn), CALLS)
+
+
+def launches_of(work: Callable[[], None]) -> Sequence[Activity]:
+    """All that this process has the GPU do during `work`, through JAX or not."""
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
     options.enable_hlo_proto = False
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder, profiler_options=options):
-            for _ in range(CALLS):
-                jax.block_until_ready(call())
+            work()
         (trace,) = Path(folder).rglob("*.xplane.pb")
-        return DeviceTime.of(read_xplane(trace).activities, CALLS)
+        return read_xplane(trace).activities
 
 
 def _warm_up(call: Callable[[], Any]) -> None:

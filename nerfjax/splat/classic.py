@@ -31,10 +31,9 @@ class Classic(Strategy):
         zeros = np.zeros((2, len(aux["used"])), np.float32)
         return params | {"screen_shift": zeros}, aux | {"pull": zeros[0], "sightings": zeros[1]}
 
-    def after_step(self, state: TrainState, grads: Arrays, means_rate: Array, key: Array) -> TrainState:
-        pull = jnp.hypot(*grads["screen_shift"])
-        sums = {"pull": state.aux["pull"] + pull, "sightings": state.aux["sightings"] + (pull > 0)}
-        return state._replace(aux=state.aux | sums)
+    def observe(self, state: TrainState, pull: Array) -> Arrays:
+        size = jnp.hypot(*pull)
+        return state.aux | {"pull": state.aux["pull"] + size, "sightings": state.aux["sightings"] + (size > 0)}
 
     def refine(self, state: TrainState, key: Array) -> TrainState:
         params, aux = state.params, state.aux

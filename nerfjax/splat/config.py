@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import Annotated, Literal
 
+from nerfjax import limits
 from nerfjax.errors import InputError
 
 FULL_RUN_STEPS = 7_000
@@ -59,6 +60,7 @@ class SplatConfig:
     def __post_init__(self) -> None:
         if self.max_splats is not None and self.max_splats < 1:
             raise InputError(f"max_splats must be at least 1, not {self.max_splats}")
+        limits.check_splats(self.max_splats or 0)
         if self.strategy not in ("mcmc", "classic"):
             raise InputError(f"strategy must be mcmc or classic, not {self.strategy!r}")
         if self.sh_degree not in range(4):

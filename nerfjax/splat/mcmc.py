@@ -14,6 +14,7 @@ from nerfjax.method import Arrays, TrainState
 from nerfjax.splat import slots
 from nerfjax.splat.config import McmcConfig
 from nerfjax.splat.strategy import Strategy
+from pallas_kernels.project_adam.maths import Prior
 from pallas_kernels.runs import search_sorted
 
 FULL_AT = 0.4
@@ -28,16 +29,9 @@ class Mcmc(Strategy):
         super().__init__(steps)
         self.config = config
 
-    def penalty(self, params: Arrays, aux: Arrays) -> Array:
-        opacity, scale = jax.nn.sigmoid(params["opacity_logits"]), jnp.exp(params["log_scales"]).mean(axis=0)
-        return (self.config.opacity_penalty * opacity + self.config.scale_penalty * scale).mean(where=aux["used"])
-
-    def after_step(self, state: TrainState, grads: Arrays, means_rate: Array, key: Array) -> TrainState:
-        params = state.params
-        faintness = jax.nn.sigmoid(100 * (slots.MIN_OPACITY - jax.nn.sigmoid(params["opacity_logits"])))
-        strength = jnp.where(state.aux["used"], self.config.noise * means_rate * faintness, 0)
-        walk = slots.stretch(params, jax.random.normal(key, params["means"].shape), power=2)
-        return state._replace(params=params | {"means": params["means"] + strength * walk})
+    def prior(self, aux: Arrays) -> Prior:
+        count = aux["used"].sum()
+        return Prior(self.config.opacity_penalty / count, self.config.scale_penalty / count, self.config.noise)
 
     def refine(self, state: TrainState, key: Array) -> TrainState:
         opacity = jax.nn.sigmoid(state.params["opacity_logits"])

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,22 +17,22 @@ from nerfjax.data.capture import Capture, Normalization
 from nerfjax.data.feed import Views
 from nerfjax.data.images import View
 from nerfjax.geometry.camera import Camera
-from nerfjax.method import Arrays, Footage, Measures, Method, Rendering, Setup, TrainState
+from nerfjax.method import Arrays, Descent, Footage, Measures, Method, Rendering, Setup, TrainState
 from nerfjax.splat import slots
 from nerfjax.splat.classic import Classic
-from nerfjax.splat.config import SplatConfig
+from nerfjax.splat.config import FULL_RUN_STEPS, SplatConfig
 from nerfjax.splat.files import prepare_export, write_splats
 from nerfjax.splat.gaussians import Gaussians
 from nerfjax.splat.mcmc import Mcmc
-from nerfjax.splat.render import rasterize, render_gaussians
+from nerfjax.splat.optimizer import SplatAdam
+from nerfjax.splat.render import NEAR, draw, project_onto, rasterize, render_gaussians
 from nerfjax.splat.seeding import seed_gaussians
 from nerfjax.splat.world import to_world
 from nerfjax.tracing import Stage, stage
-from pallas_kernels.composite import Composite
-from pallas_kernels.splatting import TileBins, TileGrid
-
-SH_DEGREE_EVERY = 1 / 30
-"""The share of the run after which the next degree of harmonics starts to learn."""
+from pallas_kernels.project.maths import Planes
+from pallas_kernels.project_adam import project_adam
+from pallas_kernels.project_adam.maths import Adam, Prior, Settings, penalty, wander
+from pallas_kernels.splatting import Splats, TileGrid
 
 
 class Batch(NamedTuple):
@@ -45,12 +45,14 @@ class Batch(NamedTuple):
 class SplatMethod(Method):
     name = "splat"
     config_type = SplatConfig
+    can_be_deterministic = True
     config: SplatConfig
 
     def __init__(self, config: SplatConfig, setup: Setup) -> None:
         super().__init__(config, setup)
         mcmc = config.strategy == "mcmc"
         self.strategy = Mcmc(config.mcmc, setup.steps) if mcmc else Classic(config.classic, setup.steps)
+        self.adam = SplatAdam(config.rates, config.sh_degree, setup.steps)
 
     @classmethod
     def default_steps(cls, footage: Footage) -> int:
@@ -73,27 +75,13 @@ class SplatMethod(Method):
         return self.strategy.init(params, {"used": used})
 
     def optimizers(self) -> dict[str, optax.GradientTransformation]:
-        rates = self.config.rates.for_run_of(self.setup.steps)
-        degree = np.sqrt(np.arange((self.config.sh_degree + 1) ** 2)).astype(int)[:, None, None]
-
-        def sh_rates(step: Array) -> Array:
-            learning = step >= degree * SH_DEGREE_EVERY * self.setup.steps
-            return learning * np.where(degree == 0, rates.color, rates.harmonics)
-
-        groups = {
-            "means": self._decaying(rates.means),
-            "quats_wxyz": rates.quats,
-            "log_scales": rates.scales,
-            "opacity_logits": rates.opacities,
-            "sh": sh_rates,
-        }
-        return {name: optax.adam(rate, eps=1e-15) for name, rate in groups.items()} | {
-            "screen_shift": optax.set_to_zero()
-        }
+        return self.adam.transformations() | {"screen_shift": optax.set_to_zero()}
 
     def initial_capacity(self, camera: Camera) -> int:
         # Spare room costs the kernels little, but the twin as much as real work.
-        per_splat, per_tile = (7, 128) if self.setup.implementation == "pallas" else (3, 32)
+        per_splat, per_tile = (6, 64) if self.setup.implementation == "pallas" else (3, 32)
+        if self.setup.implementation == "pallas" and self.setup.steps < FULL_RUN_STEPS:
+            per_splat = 8  # The count reaches its cap before the splats have shrunk.
         return per_splat * self._cap + per_tile * TileGrid.covering(camera.width, camera.height).size
 
     def sample_batch(self, views: Views, state: TrainState, key: Array) -> Batch:
@@ -103,26 +91,51 @@ class SplatMethod(Method):
         return Batch(camera, rgba, mask, jnp.asarray(background))
 
     def loss(self, params: Arrays, aux: Arrays, batch: Batch, capacity: int) -> tuple[Array, Measures]:
-        image, bins = self._rasterize(params, batch.camera, capacity)
-        with stage(Stage.LOSS):
-            rgb = image.features + (1 - image.alpha[..., None]) * batch.background
-            target = losses.over(batch.rgba, batch.background)
-            loss = losses.l1_ssim(rgb, target, batch.mask, self.config.ssim_weight, self.setup.implementation)
-            return loss + self.strategy.penalty(params, aux), Measures(bins.demand, {"splats": aux["used"].sum()})
+        splats, colors = project_onto(slots.as_planes(params), batch.camera, **self._projection)
+        if "screen_shift" in params:
+            splats = splats._replace(centres=splats.centres + params["screen_shift"].T * _half_image(batch.camera))
+        loss, measures = self._photometric_loss((splats, colors), aux, batch, capacity)
+        return loss + self._penalty(params, aux), measures
 
     def after_step(self, state: TrainState, grads: Arrays, key: Array) -> TrainState:
-        means_rate = self._decaying(self.config.rates.means)(state.step)
-        return self.strategy.after_step(state, grads, jnp.asarray(means_rate), key)
+        params = state.params
+        shape = params["quats_wxyz"], params["log_scales"], params["opacity_logits"]
+        walk = jnp.stack(wander(*shape, jnp.arange(self._cap), self._prior(state, key)))
+        means = params["means"] + jnp.where(grads["opacity_logits"] != 0, walk, 0)
+        aux = self.strategy.observe(state, grads["screen_shift"]) if "screen_shift" in grads else state.aux
+        return state._replace(params=params | {"means": means}, aux=aux)
+
+    def fused_descent(self, state: TrainState, batch: Batch, capacity: int, key: Array) -> Descent | None:
+        """Differentiates only as far back as the projected splats. `project_adam` does the rest."""
+        if self.setup.implementation == "xla":
+            return None
+        camera = batch.camera
+        projected = project_onto(slots.as_planes(state.params), camera, **self._projection)
+        differentiated = jax.value_and_grad(self._photometric_loss, has_aux=True)
+        (loss, measures), cotangent = differentiated(projected, state.aux, batch, capacity)
+        loss += self._penalty(state.params, state.aux)
+
+        def op(arrays: Adam, rates: Planes, count: Array) -> Adam:
+            view = projected, cotangent, camera.world_from_camera, camera.intrinsics
+            settings = Settings(rates, count, self._prior(state, key))
+            return project_adam(arrays, *view, settings, width=camera.width, height=camera.height, **self._projection)
+
+        def take(permitted: Array) -> TrainState:
+            pull = jnp.where(permitted, cotangent[0].centres * _half_image(camera), 0).T
+            return self.adam.step_with(op, state, permitted)._replace(aux=self.strategy.observe(state, pull))
+
+        with stage(Stage.OPTIMIZE):
+            return Descent(loss, measures, jnp.isfinite(loss), take)
 
     def refine_steps(self) -> range:
         return self.strategy.refine_steps()
 
     def refine(self, state: TrainState, key: Array) -> TrainState:
-        return self.strategy.refine(state, key)
+        return slots.sort_by_place(self.strategy.refine(state, key))
 
     def render(self, params: Arrays, aux: Arrays, camera: Camera, capacity: int) -> Rendering:
         return render_gaussians(
-            slots.as_gaussians(params),
+            slots.as_planes(params),
             camera,
             background=self.setup.background,
             capacity=capacity,
@@ -131,7 +144,7 @@ class SplatMethod(Method):
         )
 
     def workload(self, params: Arrays, aux: Arrays, batch: Batch, capacity: int) -> dict[str, Array]:
-        _, bins = self._rasterize(params, batch.camera, capacity)
+        _, bins = rasterize(slots.as_planes(params), batch.camera, capacity, **self._projection)
         return {"splats": aux["used"].sum(), "splats per tile": jnp.diff(bins.starts)}
 
     def scene(self, params: Arrays, aux: Arrays, normalization: Normalization) -> Gaussians:
@@ -141,21 +154,34 @@ class SplatMethod(Method):
         prepare_export(path)
         write_splats(path, scene, antialiased=self.config.antialiased)
 
-    def _rasterize(self, params: Arrays, camera: Camera, capacity: int) -> tuple[Composite, TileBins]:
-        half_image = np.array([camera.width, camera.height], np.float32) / 2
-        return rasterize(
-            slots.as_gaussians(params),
-            camera,
-            capacity,
-            antialiased=self.config.antialiased,
-            implementation=self.setup.implementation,
-            centre_shift=params["screen_shift"].T * half_image if "screen_shift" in params else None,
-        )
+    def _photometric_loss(
+        self, projected: tuple[Splats, Array], aux: Arrays, batch: Batch, capacity: int
+    ) -> tuple[Array, Measures]:
+        setup = self.setup
+        image, bins = draw(*projected, batch.camera, capacity, setup.implementation, deterministic=setup.deterministic)
+        with stage(Stage.LOSS):
+            rgb = image.features + (1 - image.alpha[..., None]) * batch.background
+            target = losses.over(batch.rgba, batch.background)
+            loss = losses.l1_ssim(rgb, target, batch.mask, self.config.ssim_weight, setup.implementation)
+            return loss, Measures(bins.demand, {"splats": aux["used"].sum()})
 
-    def _decaying(self, rate: float) -> optax.Schedule:
-        return optax.exponential_decay(rate, self.setup.steps, 0.01)
+    def _penalty(self, params: Arrays, aux: Arrays) -> Array:
+        with stage(Stage.LOSS):
+            return penalty(params["log_scales"], params["opacity_logits"], self.strategy.prior(aux)).sum()
+
+    def _prior(self, state: TrainState, key: Array) -> Prior:
+        prior, means_rate = self.strategy.prior(state.aux), self.config.rates.means * self.adam.decay(state.step)
+        return prior._replace(noise=prior.noise * means_rate, seed=key[0] >> 8)
+
+    @property
+    def _projection(self) -> dict[str, Any]:
+        return {"near": NEAR, "antialiased": self.config.antialiased, "implementation": self.setup.implementation}
 
     @property
     def _cap(self) -> int:
         assert self.config.max_splats is not None, "complete() sets it"
         return self.config.max_splats
+
+
+def _half_image(camera: Camera) -> np.ndarray:
+    return np.array([camera.width, camera.height], np.float32) / 2

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +18,9 @@ from nerfjax.tracing import Stage, stage
 from pallas_kernels.bin_tiles import bin_tiles
 from pallas_kernels.composite import Composite, composite
 from pallas_kernels.dispatch import Implementation
-from pallas_kernels.project import project
-from pallas_kernels.splatting import TileBins, TileGrid
+from pallas_kernels.project import project, project_planes
+from pallas_kernels.project.maths import Planes
+from pallas_kernels.splatting import Splats, TileBins, TileGrid
 
 NEAR = 0.01
 LENS_MARGIN = 1.25
@@ -27,7 +29,7 @@ MAX_SLOPE = 3.0
 
 
 def render_gaussians(
-    gaussians: Gaussians,
+    gaussians: Gaussians | Planes,
     camera: Camera,
     *,
     background: Array | Sequence[float] = (0.0, 0.0, 0.0),
@@ -47,8 +49,8 @@ def render_gaussians(
     """
     if capacity is None:
         tiles = TileGrid.covering(camera.width, camera.height).size
-        capacity = capacity_for(16 * len(gaussians.means) + 64 * tiles)
-    pinhole, warp = (camera, None) if camera.lens == "pinhole" else _covering_pinhole(camera)
+        capacity = capacity_for(16 * len(gaussians.opacity_logits) + 64 * tiles)
+    pinhole, warp = (camera, None) if camera.lens == "pinhole" else covering_pinhole(camera)
     image, bins = rasterize(
         gaussians,
         pinhole,
@@ -60,13 +62,13 @@ def render_gaussians(
     )
     overflow = jnp.maximum(bins.demand - capacity, 0)
     image = jax.tree.map(lambda x: x * jnp.where(overflow > 0, jnp.nan, 1.0), image)
-    color, alpha, depth_sum = image if warp is None else jax.tree.map(lambda x: _resample(x, warp), image)
+    color, alpha, depth_sum = image if warp is None else jax.tree.map(lambda x: resample(x, warp), image)
     rgb = color + (1 - alpha[..., None]) * jnp.asarray(background)
     return Rendering(rgb, depth_sum / jnp.maximum(alpha, 1e-6), alpha, overflow)
 
 
 def rasterize(
-    gaussians: Gaussians,
+    gaussians: Gaussians | Planes,
     pinhole: Camera,
     capacity: int,
     *,
@@ -74,39 +76,33 @@ def rasterize(
     implementation: Implementation,
     near: float = NEAR,
     with_depth: bool = False,
-    centre_shift: Array | None = None,
 ) -> tuple[Composite, TileBins]:
-    """Returns the image over black, and the bins it was drawn from. `centre_shift` moves splats, in pixels."""
-    width, height = pinhole.width, pinhole.height
+    """Returns the image over black, and the bins it was drawn from."""
+    projected = project_onto(gaussians, pinhole, near=near, antialiased=antialiased, implementation=implementation)
+    return draw(*projected, pinhole, capacity, implementation, with_depth=with_depth)
+
+
+def project_onto(gaussians: Gaussians | Planes, pinhole: Camera, **options: Any) -> tuple[Splats, Array]:
+    camera = pinhole.world_from_camera, pinhole.intrinsics
+    options |= {"width": pinhole.width, "height": pinhole.height}
     with stage(Stage.PROJECT):
-        splats, colors = project(
-            *gaussians,
-            pinhole.world_from_camera,
-            pinhole.intrinsics,
-            width=width,
-            height=height,
-            near=near,
-            antialiased=antialiased,
-            implementation=implementation,
-        )
-        if centre_shift is not None:
-            splats = splats._replace(centres=splats.centres + centre_shift)
+        if isinstance(gaussians, Planes):
+            return project_planes(gaussians, *camera, **options)
+        return project(*gaussians, *camera, **options)
+
+
+def draw(
+    splats: Splats, colors: Array, pinhole: Camera, capacity: int, implementation: Implementation, **options: Any
+) -> tuple[Composite, TileBins]:
+    """`options` are `composite`'s."""
+    shared: dict[str, Any] = {"width": pinhole.width, "height": pinhole.height, "implementation": implementation}
     with stage(Stage.BIN):
-        bins = bin_tiles(splats, width=width, height=height, capacity=capacity, implementation=implementation)
+        bins = bin_tiles(splats, capacity=capacity, **shared)
     with stage(Stage.COMPOSITE):
-        image = composite(
-            splats,
-            colors,
-            bins,
-            width=width,
-            height=height,
-            with_depth=with_depth,
-            implementation=implementation,
-        )
-    return image, bins
+        return composite(splats, colors, bins, **shared, **options), bins
 
 
-def _covering_pinhole(camera: Camera) -> tuple[Camera, Array]:
+def covering_pinhole(camera: Camera) -> tuple[Camera, Array]:
     """A pinhole that sees all the lens does, and where each of the lens's pixels lies in its image."""
     slopes, valid = lens.undistort(camera, lens.pixel_centres(camera))
     valid = (valid & (jnp.abs(slopes) < MAX_SLOPE).all(axis=-1))[..., None]
@@ -120,7 +116,7 @@ def _covering_pinhole(camera: Camera) -> tuple[Camera, Array]:
     return pinhole, jnp.where(valid, slopes * intrinsics[:2] + intrinsics[2:], -1)
 
 
-def _resample(image: Array, positions: Array) -> Array:
+def resample(image: Array, positions: Array) -> Array:
     if image.ndim == 3:
-        return jax.vmap(_resample, in_axes=(2, None), out_axes=2)(image, positions)
+        return jax.vmap(resample, in_axes=(2, None), out_axes=2)(image, positions)
     return map_coordinates(image, [positions[..., 1] - 0.5, positions[..., 0] - 0.5], order=1)

@@ -10,7 +10,6 @@ import scipy.special
 from nerfjax.data.capture import Capture
 from nerfjax.data.feed import shown_pixels
 from nerfjax.data.images import View
-from nerfjax.errors import InputError
 from nerfjax.geometry.paths import focus_point
 from nerfjax.splat.gaussians import SH_DC, Gaussians
 
@@ -79,6 +78,4 @@ def _scatter_in_views(
             rgba = view.rgba[rows[chosen], columns[chosen]]
             points.append(rays * depths @ pose[:3, :3].T + pose[:3, 3])
             colors.append(rgba[:, :3] / rgba[:, 3:])
-    if not points:
-        raise InputError("the training images show nothing: every pixel is transparent or masked out")
     return np.concatenate(points)[:count], np.concatenate(colors)[:count]

@@ -3,6 +3,8 @@
 That order lets neighbouring threads read neighbouring bytes. Densifying rewrites slots and never resizes.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,12 +12,12 @@ from jax import Array
 
 from nerfjax.method import Arrays, TrainState
 from nerfjax.splat.gaussians import Gaussians
-from pallas_kernels.project.maths import dot, rotation_columns
+from pallas_kernels.project.maths import Planes, dot, rotation_columns
+from pallas_kernels.project_adam.maths import EMPTY_LOGIT
 
-EMPTY_LOGIT = -30.0
-"""The opacity of an unused slot: too faint to be drawn, and so without a gradient."""
 MIN_OPACITY = 0.005
 """Fainter splats are not worth their slots."""
+MORTON_BITS = 10
 
 
 def fill(gaussians: Gaussians, capacity: int) -> tuple[Arrays, np.ndarray]:
@@ -30,14 +32,34 @@ def fill(gaussians: Gaussians, capacity: int) -> tuple[Arrays, np.ndarray]:
     return params, used
 
 
+def as_planes(params: Arrays) -> Planes:
+    return Planes(*(params[name] for name in Planes._fields))
+
+
 def as_gaussians(params: Arrays) -> Gaussians:
-    """Every slot, used or not. Under `jit` the transposes cancel against those in `project`."""
+    """Every slot, used or not."""
     return Gaussians(*(params[name].transpose(-1, *range(params[name].ndim - 1)) for name in Gaussians._fields))
 
 
-def copy(params: Arrays, source: Array) -> Arrays:
+def copy(arrays: Any, source: Array) -> Any:
     """Gives slot `i` what slot `source[i]` holds."""
-    return {name: x[..., source] for name, x in params.items()}
+
+    def gather(x: Array) -> Array:
+        # By flat index: to gather along an axis, XLA would make two transposed copies.
+        rows = jnp.arange(x.size // len(source)).reshape(*x.shape[:-1], 1)
+        return jnp.ravel(x).at[rows * len(source) + source].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    return jax.tree.map(lambda x: gather(x) if x.ndim else x, arrays)
+
+
+def sort_by_place(state: TrainState) -> TrainState:
+    """Puts the splats in Morton order, and unused slots last. A view then touches runs of slots, and skips the rest."""
+    means = state.params["means"]
+    cells = ((means / (1 + jnp.abs(means)) + 1) * 2 ** (MORTON_BITS - 1)).astype(jnp.uint32)
+    code = sum(((cells[axis] >> bit) & 1) << (3 * bit + axis) for bit in range(MORTON_BITS) for axis in range(3))
+    order = jnp.argsort(jnp.where(state.aux["used"], code, 1 << 3 * MORTON_BITS))
+    params, opt_state, aux = copy(state[1:4], order)
+    return state._replace(params=params, opt_state=opt_state, aux=aux)
 
 
 def forget_momentum(state: TrainState, slots: Array) -> TrainState:

@@ -2,10 +2,10 @@
 
 import abc
 
-import jax.numpy as jnp
 from jax import Array
 
 from nerfjax.method import Arrays, TrainState
+from pallas_kernels.project_adam.maths import Prior
 
 
 class Strategy(abc.ABC):
@@ -25,11 +25,13 @@ class Strategy(abc.ABC):
     def init(self, params: Arrays, aux: Arrays) -> tuple[Arrays, Arrays]:
         return params, aux
 
-    def penalty(self, params: Arrays, aux: Arrays) -> Array:
-        return jnp.float32(0)
+    def prior(self, aux: Arrays) -> Prior:
+        """Its `noise` is a multiple of the positions' learning rate."""
+        return Prior()
 
-    @abc.abstractmethod
-    def after_step(self, state: TrainState, grads: Arrays, means_rate: Array, key: Array) -> TrainState: ...
+    def observe(self, state: TrainState, pull: Array) -> Arrays:
+        """Returns `aux` after a step. `pull` is the gradient in each splat's centre, [2, slots] in half-images."""
+        return state.aux
 
     @abc.abstractmethod
     def refine(self, state: TrainState, key: Array) -> TrainState: ...

@@ -17,6 +17,7 @@ class TrainConfig:
     steps: Annotated[int | None, "Steps in all; schedules scale with it. Default: by device and capture."] = None
     downscale: Annotated[int, "Divides the photos' width and height."] = 1
     seed: Annotated[int, "Seeds the start, the order of views and densification."] = 0
+    deterministic: Annotated[bool, "On a GPU too, the same seed gives the same bits. For splats only."] = False
     implementation: Annotated[Implementation, "auto is pallas on an NVIDIA GPU, and xla elsewhere."] = "auto"
     checkpoint_every: Annotated[int, "Steps between checkpoints; 0 saves only at the end."] = 10_000
     background: Annotated[
@@ -39,7 +40,8 @@ class TrainConfig:
 
     def setup(self) -> Setup:
         assert self.steps and self.background, "only a config that a run has completed has a setup"
-        return Setup(self.steps, choose_implementation(self.implementation), BACKGROUNDS[self.background])
+        implementation = choose_implementation(self.implementation)
+        return Setup(self.steps, implementation, BACKGROUNDS[self.background], self.deterministic)
 
 
 def choose_implementation(implementation: Implementation) -> Implementation:

@@ -16,7 +16,7 @@ from jax import Array
 
 from nerfjax.capacity import capacity_for
 from nerfjax.data.feed import Views
-from nerfjax.method import Arrays, Method, TrainState
+from nerfjax.method import Arrays, Descent, Method, TrainState
 from nerfjax.tracing import Stage, stage
 
 PREPARE_GROWTH_AT = 0.85
@@ -57,17 +57,26 @@ def train_step(
     with stage(Stage.SAMPLE):
         batch_key, after_key, _ = _keys(state)
         batch = method.sample_batch(views, state, batch_key)
-    (loss, measures), grads = jax.value_and_grad(method.loss, has_aux=True)(state.params, state.aux, batch, capacity)
+    arguments = state, batch, capacity, after_key
+    loss, measures, finite, take = method.fused_descent(*arguments) or plain_descent(method, *arguments)
 
     with stage(Stage.OPTIMIZE):
         peak_demand = jnp.maximum(tally.peak_demand, measures.demand)
         fits = peak_demand <= capacity
-        finite = jnp.isfinite(loss + sum(x.sum() for x in jax.tree.leaves(grads)))
-        updated = method.after_step(_optimize(method, state, grads), grads, after_key)
-        state = _choose(fits & finite, updated, state)._replace(step=state.step + fits)
+        state = take(fits & finite)._replace(step=state.step + fits)
         skip = fits & ~finite
         tally = Tally(peak_demand, tally.skipped + skip, jnp.where(fits & finite, 0, tally.skipped_in_a_row + skip))
     return state, Report(state.step, tally, {"loss": loss, "demand": measures.demand, **measures.logged})
+
+
+def plain_descent(method: Method, state: TrainState, batch: Any, capacity: int, key: Array) -> Descent:
+    (loss, measures), grads = jax.value_and_grad(method.loss, has_aux=True)(state.params, state.aux, batch, capacity)
+
+    def take(permitted: Array) -> TrainState:
+        return _choose(permitted, method.after_step(_optimize(method, state, grads), grads, key), state)
+
+    with stage(Stage.OPTIMIZE):
+        return Descent(loss, measures, jnp.isfinite(loss + sum(x.sum() for x in jax.tree.leaves(grads))), take)
 
 
 def refine_step(method: Method, state: TrainState, tally: Tally, capacity: Array) -> TrainState:

@@ -5,7 +5,7 @@ from jaxtyping import Array, ArrayLike, Float, Float32
 
 from pallas_kernels.dispatch import Implementation, resolve
 from pallas_kernels.project import pallas, xla
-from pallas_kernels.project.maths import Options, Planes
+from pallas_kernels.project.maths import Options, Planes, packed_camera
 from pallas_kernels.splatting import Splats
 
 SH_COEFFICIENTS = (1, 4, 9, 16)
@@ -39,12 +39,27 @@ def project(
     """
     arrays = [jnp.asarray(x, jnp.float32) for x in (means, quats_wxyz, log_scales, opacity_logits, sh)]
     _check_shapes(*(x.shape for x in arrays))
-    # Both implementations want one row per component. Where the caller stores its arrays that way
-    # and passes their transposes, XLA cancels the two.
     planes = Planes(*(jnp.moveaxis(x, 0, -1) for x in arrays))
-    camera = jnp.append(jnp.asarray(world_from_camera)[:3], jnp.asarray(intrinsics)).astype(jnp.float32)
+    sh_rows = arrays[-1].reshape(len(arrays[-1]), -1)
+    if resolve(implementation) != "xla" and sh_rows.shape[1] % 4 == 0:  # The kernels can do without that transpose.
+        planes = planes._replace(sh=sh_rows)
     options = Options(width, height, near, antialiased)
+    return project_planes(planes, world_from_camera, intrinsics, **options._asdict(), implementation=implementation)
 
+
+def project_planes(
+    planes: Planes,
+    world_from_camera: Float[ArrayLike, "4 4"],
+    intrinsics: Float[ArrayLike, "4"],
+    *,
+    width: int,
+    height: int,
+    near: float = 0.01,
+    antialiased: bool = False,
+    implementation: Implementation = "auto",
+) -> tuple[Splats, Float32[Array, "n 3"]]:
+    """`project` for float32 arrays that have the Gaussian's index last, as training stores them. That is faster."""
+    camera, options = packed_camera(world_from_camera, intrinsics), Options(width, height, near, antialiased)
     implementation = resolve(implementation)
     if implementation == "xla":
         rows = xla.project(planes, camera, options)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from pallas_kernels.splatting import MIN_ALPHA
 
@@ -46,13 +47,15 @@ class Footprint(NamedTuple):
     """Unit vector from the camera to the Gaussian."""
 
 
+def packed_camera(world_from_camera: ArrayLike, intrinsics: ArrayLike) -> Array:
+    """The top three rows of the pose, then fx, fy, cx, cy."""
+    return jnp.append(jnp.asarray(world_from_camera)[:3], jnp.asarray(intrinsics)).astype(jnp.float32)
+
+
 def footprint(
     mean: Vector, quat: Vector, log_scale: Vector, opacity_logit: Array, camera: Vector, options: Options
 ) -> tuple[Footprint, Array]:
-    """Returns the Gaussian on the image, and whether it is seen; if not, the numbers are merely finite.
-
-    `camera` is the top three rows of world_from_camera, then fx, fy, cx, cy.
-    """
+    """Returns the Gaussian on the image, and whether it is seen; if not, the numbers are merely finite."""
     right, down, forward, eye = (camera[column:12:4] for column in range(4))
     fx, fy, cx, cy = camera[12:]
 

@@ -2,6 +2,7 @@
 
 Nothing is saved between them: the backward kernel repeats the maths in registers and differentiates it
 there. Harmonics are four fifths of the bytes, so neither kernel loads them for a Gaussian that is unseen.
+They may be planes like the rest, or [n, coefficients * 3], as files hold them.
 """
 
 import functools
@@ -14,7 +15,7 @@ from jax import Array
 from jax.experimental import pallas as pl
 
 from pallas_kernels import backend
-from pallas_kernels.backend import Ref
+from pallas_kernels.backend import Ref, load_nested, store_nested
 from pallas_kernels.project import maths
 from pallas_kernels.project.maths import Footprint, Options, Planes, Vector
 
@@ -50,18 +51,18 @@ project.defvjp(_forward, _backward)
 
 
 def _launch(kernel: Callable, name: str, n: int, outputs: Any, options: Options, interpret: bool) -> Callable:
-    kernel = functools.partial(kernel, options=options)
+    kernel = functools.partial(kernel, options=options, interpret=interpret)
     return backend.launch(
         kernel, name=name, programs=pl.cdiv(n, BLOCK), outputs=outputs, warps=WARPS, interpret=interpret
     )
 
 
-def _forward_kernel(planes: Planes, camera: Ref, *outputs: Ref, options: Options) -> None:
+def _forward_kernel(planes: Planes, camera: Ref, *outputs: Ref, options: Options, interpret: bool) -> None:
     index, _ = backend.owned_items(BLOCK, planes.opacity_logits.shape[0])
     splat, seen = maths.footprint(*_load_geometry(planes, camera, index), options)
-    color = _color(splat.direction, _load(planes.sh, index, seen))
+    color = _color(splat.direction, _load_harmonics(planes.sh, index, seen, interpret))
     for ref, value in zip(outputs, (*splat[:4], color), strict=True):
-        _store(ref, index, _zero_unless(seen, value))
+        store_nested(ref, index, _zero_unless(seen, value))
 
 
 def _backward_kernel(
@@ -72,19 +73,24 @@ def _backward_kernel(
     camera_sums: Ref,
     *,
     options: Options,
+    interpret: bool,
 ) -> None:
     index, exists = backend.owned_items(BLOCK, planes.opacity_logits.shape[0])
     footprint = functools.partial(maths.footprint, options=options)
     splat, footprint_vjp, seen = jax.vjp(footprint, *_load_geometry(planes, camera, index), has_aux=True)
-    _, color_vjp = jax.vjp(_color, splat.direction, _load(planes.sh, index, seen))
+    _, color_vjp = jax.vjp(_color, splat.direction, _load_harmonics(planes.sh, index, seen, interpret))
 
-    d_centre, d_conic, d_opacity, d_depth, d_color = (_load(ref, index, seen) for ref in cotangents)
+    d_centre, d_conic, d_opacity, d_depth, d_color = (load_nested(ref, index, seen) for ref in cotangents)
     d_direction, d_sh = color_vjp(d_color)
     *d_geometry, d_camera = _zero_unless(
         seen, footprint_vjp(Footprint(d_centre, d_conic, d_opacity, d_depth, d_direction))
     )
-    for ref, value in zip(gradients, (*d_geometry, d_sh), strict=True):
-        _store(ref, index, value)
+    for ref, value in zip(gradients[:4], d_geometry, strict=True):
+        store_nested(ref, index, value)
+    if len(planes.sh.shape) == 2:
+        backend.store_row(gradients.sh, index, jax.tree.leaves(d_sh), interpret)
+    else:
+        store_nested(gradients.sh, index, d_sh)
     for row, value in enumerate(_zero_unless(exists, d_camera)):
         camera_sums[row, pl.program_id(0)] = value.sum()
 
@@ -94,22 +100,17 @@ def _color(direction: Vector, sh: list[Vector]) -> Vector:
     return [maths.color_from_sh(maths.dot(basis, channel)) for channel in zip(*sh, strict=True)]
 
 
+def _load_harmonics(sh: Ref, index: Array, seen: Array, interpret: bool) -> list[Vector]:
+    if len(sh.shape) == 3:
+        return load_nested(sh, index, seen)
+    row = backend.load_row(sh, jnp.where(seen, index, 0), sh.shape[1], interpret)
+    return [row[first : first + 3] for first in range(0, len(row), 3)]
+
+
 def _load_geometry(planes: Planes, camera: Ref, index: Array) -> tuple[Vector, Vector, Vector, Array, Vector]:
     """The arguments of `footprint`. Each thread gets its own copy of the camera, and so its own gradient."""
-    mean, quat, log_scale, opacity_logit = (_load(ref, index) for ref in planes[:4])
+    mean, quat, log_scale, opacity_logit = (load_nested(ref, index) for ref in planes[:4])
     return mean, quat, log_scale, opacity_logit, [jnp.full(BLOCK, camera[i]) for i in range(CAMERA_SIZE)]
-
-
-def _load(ref: Ref, index: Array, mask: Array | None = None, row: tuple[int, ...] = ()) -> Any:
-    """`ref[..., index]` as nested lists of vectors."""
-    if len(row) < len(ref.shape) - 1:
-        return [_load(ref, index, mask, (*row, i)) for i in range(ref.shape[len(row)])]
-    return ref[*row, index] if mask is None else backend.load_where(mask, ref, *row, index)
-
-
-def _store(ref: Ref, index: Array, rows: Any) -> None:
-    for path, value in jax.tree.leaves_with_path(rows):
-        ref[*(key.idx for key in path), index] = value
 
 
 def _zero_unless(mask: Array, values: Any) -> Any:

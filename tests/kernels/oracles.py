@@ -8,6 +8,7 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 from numpy.polynomial import legendre
 
 from pallas_kernels.compact import Samples
@@ -104,6 +105,36 @@ def _under_spinner(root, logits, surface, start, drifts, calibration, sensor):
     seen &= jnp.linalg.norm(points[:, :2], axis=1) > near
     opacities = jax.nn.sigmoid(logits + surface[:, 2])
     return (centres, conics.reshape(-1, 4)[:, [0, 1, 3]], opacities, 1 / places[:, 2], features), seen
+
+
+def project_adam(state, _, cotangent, pose, intrinsics, settings, **options):
+    rates, count, prior = jax.tree.map(np.float64, settings)
+
+    def loss(planes):
+        means, quats, log_scales, logits, sh = (jnp.moveaxis(x, -1, 0) for x in planes)
+        outputs = project(means, quats, log_scales, logits, sh, pose, intrinsics, antialiased=False, **options)
+        penalty = prior.opacity_penalty * jax.nn.sigmoid(logits) + prior.scale_penalty * jnp.exp(log_scales).mean(1)
+        products = jax.tree.leaves(jax.tree.map(jnp.vdot, outputs, cotangent))
+        return sum(products) + penalty.sum()
+
+    gradients = jax.device_get(jax.jit(jax.grad(loss))(state.value))
+    stepped = []
+    for g, rate, value, m, v in zip(gradients, rates._replace(sh=rates.sh[:, None, None]), *state, strict=True):
+        m, v = np.where(g, 0.9 * m + 0.1 * g, m), np.where(g, 0.999 * v + 0.001 * g**2, v)
+        stepped.append((value - (g != 0) * rate * m / (1 - 0.9**count) / np.sqrt(v / (1 - 0.999**count)), m, v))
+    value, m, v = (type(gradients)(*x) for x in zip(*stepped, strict=True))
+
+    def murmur(x):
+        x = (x ^ x >> 16) * np.uint32(0x85EBCA6B)
+        x = (x ^ x >> 13) * np.uint32(0xC2B2AE35)
+        return x ^ x >> 16
+
+    bits = murmur(murmur(np.uint32([prior.seed])) + np.arange(value.means.size, dtype=np.uint32)).view(np.int32)
+    normal = scipy.special.ndtri(0.5 + ((bits >> 12) + 0.5) / 2**20).reshape(-1, 3, 1)
+    root = np.asarray(jax.jit(_rotations)(value.quats_wxyz.T)) * np.exp(value.log_scales.T)[:, None]
+    faint = scipy.special.expit(100 * (0.005 - scipy.special.expit(value.opacity_logits)))
+    walk = prior.noise * faint * (gradients.opacity_logits != 0) * (root @ root.mT @ normal)[..., 0].T
+    return state._replace(value=value._replace(means=value.means + walk), mean=m, square=v)
 
 
 def bin_tiles(splats, *, width, height, capacity):

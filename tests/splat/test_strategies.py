@@ -56,10 +56,14 @@ def test_mcmc_moves_dead_splats_onto_live_ones_and_grows_to_the_cap_on_time():
     assert colors(refine(all_dead, KEY)) == [0, 1, 2, 3]
 
 
-def test_mcmc_noise_moves_only_faint_splats_in_use():
-    state = state_of([0.9, 0.001], [0.01] * 2, capacity=3, step=0)
-    moved = np.abs(jax.jit(Mcmc(McmcConfig(), steps=1000).after_step)(state, {}, 1e-4, KEY).params["means"]).max(0)
-    assert moved[0] < 1e-12 and moved[1] > 1e-4 and moved[2] == 0
+def test_sorting_puts_neighbours_together_and_unused_slots_last_with_all_that_is_theirs():
+    state = state_of([0.5] * 4, [0.1] * 4, capacity=6, step=0)
+    state.params["means"][:, :4] = [0.5, -0.5, 0.51, -0.51]
+    state = state._replace(opt_state={"momentum": np.arange(6), "count": np.int32(3)})
+    state.aux["used"][2] = False
+    result = jax.jit(slots.sort_by_place)(state)
+    assert colors(result) == [3, 1, 0] and result.aux["used"][:3].all()
+    assert result.opt_state["momentum"].tolist() == [3, 1, 0, 2, 4, 5] and result.opt_state["count"] == 3
 
 
 def test_classic_clones_splits_and_prunes_within_its_cap():

@@ -1,0 +1,47 @@
+"""Inputs for `project_adam`."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from pallas_kernels import scenes
+from pallas_kernels.case import Case, Work, size_in_bytes
+from pallas_kernels.project.cases import FLOPS_PER_COEFFICIENT, GEOMETRY_FLOPS, projected
+from pallas_kernels.project.maths import Planes
+from pallas_kernels.project_adam import project_adam
+from pallas_kernels.project_adam.maths import Adam, Prior, Settings
+from pallas_kernels.scenes import Scene
+
+ADAM_FLOPS, UNSEEN_BYTES = 12, 140
+
+
+def from_scene(scene: Scene) -> Case:
+    """The rates are so high that a wrong step shows beside the values. A quarter of the colours have no gradient."""
+    rng = np.random.default_rng(0)
+
+    def like(arrays: Any, low: float = -1) -> Any:
+        return jax.tree.map(lambda x: rng.uniform(low, 1, x.shape).astype(np.float32), arrays)
+
+    planes, outputs = Planes(*(np.moveaxis(x, 0, -1) for x in scene[:5])), projected(scene)
+    state, (by_splats, by_colors) = Adam(planes, like(planes), like(planes, low=0.1)), like(outputs)
+    by_colors[::4] = 0
+    rates = Planes(0.5, 0.4, 0.3, 0.2, np.linspace(1, 0.5, len(planes.sh), dtype=np.float32))
+    settings = jax.tree.map(np.float32, Settings(rates, 7, Prior(0.7, 3, 20, 12345)))
+
+    seen, parameters = int((outputs[0].opacities > 0).sum()), 11 + 3 * len(planes.sh)
+    flops = 2 * (GEOMETRY_FLOPS + FLOPS_PER_COEFFICIENT * len(planes.sh)) + ADAM_FLOPS * parameters
+    traffic = (2 * size_in_bytes(state) + size_in_bytes(outputs)) * seen / len(by_colors)
+    traffic += UNSEEN_BYTES * (len(by_colors) - seen)
+    return Case(
+        project_adam,
+        (state,),
+        {**scene.size, "near": 0.2},
+        forward=Work(flops * seen, traffic),
+        backward=None,
+        constants=(outputs, (by_splats, by_colors), scene.world_from_camera, scene.intrinsics, settings),
+    )
+
+
+CHECKS = {"odd_size": lambda: from_scene(scenes.CHECKS["odd_size"]())}
+BENCHMARKS = scenes.as_cases(scenes.BENCHMARKS, from_scene)

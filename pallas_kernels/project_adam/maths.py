@@ -1,0 +1,101 @@
+"""A step of sparse Adam, and the prior on splats, as elementwise maths shared by the kernel and its twin."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from pallas_kernels.project.maths import Planes, Vector, dot, rotation_columns
+
+MEAN_DECAY, SQUARE_DECAY, EPSILON = 0.9, 0.999, 1e-15
+EMPTY_LOGIT = -30.0
+"""The opacity of an unused slot: too faint to be drawn, and left alone by the prior."""
+FAINT = 0.005
+"""Noise moves splats whose opacity is near this or under it."""
+
+
+class Adam(NamedTuple):
+    """Parameters, and the running means of their gradients and of their squares."""
+
+    value: Any
+    mean: Any
+    square: Any
+
+
+class Prior(NamedTuple):
+    """What acts on each splat, in view or not, beside the loss (Kheradmand et al. 2024).
+
+    Attributes:
+        opacity_penalty: the loss gains this much of the splat's opacity.
+        scale_penalty: and this much of the mean of its scales.
+        noise: after the step, a faint splat moves by this much of its covariance times a normal vector.
+        seed: a whole number under 2^24.
+    """
+
+    opacity_penalty: Any = 0.0
+    scale_penalty: Any = 0.0
+    noise: Any = 0.0
+    seed: Any = 0
+
+
+class Settings(NamedTuple):
+    """The scalars of one step. `rates.sh` has one for each coefficient. A step whose `count` is 0 changes nothing."""
+
+    rates: Planes
+    count: Any
+    prior: Prior
+
+
+def adam(old: Adam, gradient: Any, rate: Array, unbiasing: tuple[Array, Array]) -> Adam:
+    """One step on an array, or on nested lists of them. What has no gradient stays as it is."""
+
+    def sparsely(update: Callable[..., Array], *operands: Any) -> Any:
+        return jax.tree.map(lambda g, x, *rest: jnp.where(moves(g), update(g, x, *rest), x), gradient, *operands)
+
+    def descend(_: Array, value: Array, mean: Array, square: Array) -> Array:
+        return value - rate * unbiasing[0] * mean / (jnp.sqrt(square * unbiasing[1]) + EPSILON)
+
+    mean = sparsely(lambda g, x: MEAN_DECAY * x + (1 - MEAN_DECAY) * g, old.mean)
+    square = sparsely(lambda g, x: SQUARE_DECAY * x + (1 - SQUARE_DECAY) * g * g, old.square)
+    return Adam(sparsely(descend, old.value, mean, square), mean, square)
+
+
+def unbiasing(count: Array) -> tuple[Array, Array]:
+    return 1 / (1 - MEAN_DECAY**count), 1 / (1 - SQUARE_DECAY**count)
+
+
+def moves(gradient: Array) -> Array:
+    return (gradient != 0) & (jnp.abs(gradient) < jnp.inf)
+
+
+def penalty(log_scale: Vector, opacity_logit: Array, prior: Prior) -> Array:
+    scales = sum(jnp.exp(x) for x in log_scale)
+    amount = prior.opacity_penalty * _sigmoid(opacity_logit) + prior.scale_penalty / 3 * scales
+    return jnp.where(opacity_logit > EMPTY_LOGIT, amount, 0.0)
+
+
+def wander(quat: Vector, log_scale: Vector, opacity_logit: Array, slot: Array, prior: Prior) -> Vector:
+    """How far the noise moves each splat."""
+    strength = prior.noise * _sigmoid(100 * (FAINT - _sigmoid(opacity_logit)))
+    key = _scramble(jnp.asarray(prior.seed).astype(jnp.int32))
+    normal = [_normal(_scramble(key + 3 * slot + axis)) for axis in range(3)]
+    axes = rotation_columns(quat)
+    amounts = [strength * jnp.exp(2 * s) * dot(axis, normal) for axis, s in zip(axes, log_scale, strict=True)]
+    return [dot(amounts, row) for row in zip(*axes, strict=True)]
+
+
+def _sigmoid(x: Array) -> Array:
+    return 1 / (1 + jnp.exp(-jnp.maximum(x, -80.0)))
+
+
+def _scramble(bits: Array) -> Array:
+    """MurmurHash3's finaliser. JAX's own generator takes ten times the instructions."""
+    for shift, factor in (16, 0x85EBCA6B), (13, 0xC2B2AE35):
+        bits = (bits ^ lax.shift_right_logical(bits, jnp.full_like(bits, shift))) * (factor - 2**32)
+    return bits ^ lax.shift_right_logical(bits, jnp.full_like(bits, 16))
+
+
+def _normal(bits: Array) -> Array:
+    return 2**0.5 * lax.erf_inv(((bits >> 12).astype(jnp.float32) + 0.5) / 2**19)

@@ -1,0 +1,149 @@
+"""The step as two kernels, in which a thread owns one Gaussian and touches only what moves.
+
+Harmonics are four fifths of the bytes and little of the maths. Apart from the geometry they need few registers, so
+enough warps run to keep the memory busy.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.experimental import pallas as pl
+
+from pallas_kernels import backend
+from pallas_kernels.backend import Ref, load_nested
+from pallas_kernels.project import maths as projection
+from pallas_kernels.project.maths import Footprint, Options, Planes, Vector
+from pallas_kernels.project_adam import maths
+from pallas_kernels.project_adam.maths import Adam, Settings
+
+WARPS = 2
+BLOCK = WARPS * backend.LANES
+
+
+def step(
+    state: Adam,
+    opacities: Array,
+    colors: Array,
+    cotangents: tuple[Array, ...],
+    camera: Array,
+    settings: Settings,
+    options: Options,
+    interpret: bool,
+) -> Adam:
+    # One array for all the scalars, since XLA would spend a launch on each. The harmonics' rates come first.
+    others = list(camera), settings._replace(rates=settings.rates._replace(sh=None)), maths.unbiasing(settings.count)
+    leaves, structure = jax.tree.flatten(others)
+    scalars, n = jnp.stack([*settings.rates.sh, *leaves]), len(opacities)
+
+    def launch(kernel: Callable, name: str, updated: Any, *more_outputs: Any) -> Callable:
+        return functools.partial(
+            backend.launch(
+                lambda _, opacities, scalars, *refs: kernel(_Owned.of(opacities, scalars, structure, interpret), *refs),
+                name=f"adam_{name}",
+                programs=pl.cdiv(n, BLOCK),
+                outputs=[jax.tree.map(lambda x: backend.floats(*x.shape), updated), *more_outputs],
+                aliases={leaf: leaf for leaf in range(len(jax.tree.leaves(updated)))},
+                warps=WARPS,
+                interpret=interpret,
+            ),
+            *(updated, opacities, scalars),
+        )
+
+    *geometry, sh = (Adam(*group) for group in zip(*state, strict=True))
+    *by_splat, by_color = cotangents
+    harmonics_kernel = launch(_harmonics_kernel, "harmonics", sh, backend.floats(3, n))
+    sh, by_direction = harmonics_kernel(state.value.means, colors, by_color)
+    geometry_kernel = launch(functools.partial(_geometry_kernel, options=options), "geometry", geometry)
+    (geometry,) = geometry_kernel(Footprint._make([*by_splat, by_direction]))
+    return Adam(*(Planes(*planes) for planes in zip(*geometry, sh, strict=True)))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Owned:
+    """The running program's Gaussians, and the step's scalars."""
+
+    index: Array
+    active: Array
+    seen: Array
+    sh_rates: Ref
+    camera: Vector
+    settings: Settings
+    unbiasing: tuple[Array, Array]
+    interpret: bool
+
+    @classmethod
+    def of(cls, opacities: Ref, scalars: Ref, structure: Any, interpret: bool) -> "_Owned":
+        index, exists = backend.owned_items(BLOCK, opacities.shape[0])
+        places = range(scalars.shape[0])[-structure.num_leaves :]
+        camera, settings, unbiasing = structure.unflatten(scalars[place] for place in places)
+        active = exists & (settings.count > 0)
+        return cls(index, active, active & (opacities[index] > 0), scalars, camera, settings, unbiasing, interpret)
+
+    def load(self, ref: Ref, mask: Array | None = None) -> Any:
+        """Zero for those that are unseen, or else outside `mask`."""
+        return load_nested(ref, self.index, self.seen if mask is None else mask)
+
+    def store(self, refs: Sequence[Ref], values: Sequence[Any], mask: Array, row: tuple[Array, ...] = ()) -> None:
+        for ref, rows in zip(refs, values, strict=True):
+            for path, value in jax.tree.leaves_with_path(rows):
+                backend.store_where(mask, ref, (*row, *(key.idx for key in path), self.index), value, self.interpret)
+
+
+def _harmonics_kernel(owned: _Owned, means: Ref, colors: Ref, by_colors: Ref, sh: Adam, by_directions: Ref) -> None:
+    @_if_any(owned.seen)
+    def step() -> None:
+        by_color = [jnp.where(x > 0, g, 0.0) for x, g in zip(owned.load(colors), owned.load(by_colors), strict=True)]
+        lit = functools.reduce(jnp.logical_or, [x != 0 for x in by_color])
+        offset = [x - eye for x, eye in zip(owned.load(means), owned.camera[3:12:4], strict=True)]
+        sh_basis = functools.partial(projection.sh_basis, coefficients=sh.value.shape[0])
+        basis, basis_vjp = jax.vjp(sh_basis, projection.normalized(offset))
+
+        def advance(k: Array, by_basis: list[Array]) -> list[Array]:
+            """Registers cannot be indexed, so `k` picks its own by comparison."""
+            old = Adam(*(load_nested(ref, owned.index, lit, (k,)) for ref in sh))
+            own = functools.reduce(
+                lambda chosen, i: jnp.where(k == i, basis[i], chosen), range(1, len(basis)), basis[0]
+            )
+            owned.store(sh, maths.adam(old, [own * x for x in by_color], owned.sh_rates[k], owned.unbiasing), lit, (k,))
+            by_own = projection.dot(old.value, by_color)
+            return [jnp.where(k == i, by_own, x) for i, x in enumerate(by_basis)]
+
+        by_basis = lax.fori_loop(0, len(basis), advance, [jnp.zeros(BLOCK, jnp.float32)] * len(basis))
+        owned.store([by_directions], basis_vjp(by_basis), owned.seen)
+
+
+def _geometry_kernel(owned: _Owned, cotangent: Footprint, groups: list[Adam], *, options: Options) -> None:
+    rates, _, prior = owned.settings
+    used = owned.active & (groups[3].value[owned.index] > maths.EMPTY_LOGIT)
+    # Out of view, positions and rotations have no gradient, while the prior gives scales and opacities one.
+    masks = owned.seen, owned.seen, used, used
+
+    def footprint(mean: Vector, quat: Vector, log_scale: Vector, logit: Array) -> Footprint:
+        return projection.footprint(mean, quat, log_scale, logit, owned.camera, options)[0]
+
+    @_if_any(used)
+    def step() -> None:
+        values = [owned.load(refs.value, used) for refs in groups]
+        by_loss = jax.vjp(footprint, *values)[1](Footprint._make(map(owned.load, cotangent)))
+        by_prior = jax.vjp(lambda *x: maths.penalty(x[2], x[3], prior), *values)[1](jnp.ones(BLOCK, jnp.float32))
+        gradients = jax.tree.map(lambda a, b: jnp.where(owned.seen, a, 0.0) + b, by_loss, by_prior)
+        new = [
+            maths.adam(Adam(value, *(owned.load(ref, mask) for ref in refs[1:])), gradient, rate, owned.unbiasing)
+            for value, refs, mask, gradient, rate in zip(values, groups, masks, gradients, rates[:4], strict=True)
+        ]
+        mean, quat, log_scale, logit = (group.value for group in new)
+        walk, walks = maths.wander(quat, log_scale, logit, owned.index, prior), maths.moves(gradients[3])
+        mean = [x + jnp.where(walks, distance, 0.0) for x, distance in zip(mean, walk, strict=True)]
+
+        owned.store([refs.value for refs in groups], [mean, quat, log_scale, logit], used)
+        for refs, group, mask in zip(groups, new, masks, strict=True):
+            owned.store(refs[1:], group[1:], mask)
+
+
+def _if_any(mask: Array) -> Callable:
+    return pl.when(mask.astype(jnp.int32).max() > 0)

@@ -1,0 +1,28 @@
+"""The step in plain JAX: the gradient of projection's twin, and then elementwise maths that XLA fuses with it."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pallas_kernels.project.maths import Options, Planes
+from pallas_kernels.project.xla import project
+from pallas_kernels.project_adam import maths
+from pallas_kernels.project_adam.maths import Adam, Settings
+
+
+def step(state: Adam, cotangents: tuple[Array, ...], camera: Array, settings: Settings, options: Options) -> Adam:
+    counts, prior, logits = settings.count > 0, settings.prior, state.value.opacity_logits
+
+    def outputs(planes: Planes) -> tuple[tuple[Array, ...], Array]:
+        return project(planes, camera, options), maths.penalty(planes.log_scales, planes.opacity_logits, prior)
+
+    (gradients,) = jax.vjp(outputs, state.value)[1]((cotangents, jnp.ones_like(logits)))
+    rates = settings.rates._replace(sh=settings.rates.sh[:, None, None])
+
+    def advance(gradient: Array, rate: Array, *old: Array) -> Adam:
+        return maths.adam(Adam(*old), jnp.where(counts, gradient, 0), rate, maths.unbiasing(settings.count))
+
+    value, mean, square = (Planes(*planes) for planes in zip(*map(advance, gradients, rates, *state), strict=True))
+    walk = jnp.stack(maths.wander(*value[1:4], jnp.arange(len(logits)), prior))
+    means = value.means + jnp.where(counts & maths.moves(gradients.opacity_logits), walk, 0)
+    return Adam(value._replace(means=means), mean, square)
