@@ -1,5 +1,6 @@
 """Turns a browser's point of view into a picture, at one of a few sizes, since each size is a compilation."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -9,7 +10,6 @@ from scipy.spatial.transform import Rotation
 from nerfjax.capacity import GrowingRenderer
 from nerfjax.geometry.camera import Camera
 from nerfjax.method import Rendering
-from nerfjax.viewer.subjects import Subject
 
 WIDTHS = (160, 320, 640, 1280, 1920)
 _ASPECT = 1.6
@@ -39,23 +39,14 @@ class Eye(NamedTuple):
         return Camera(pose, np.array([width / (slope * self.aspect), height / slope, width, height]) / 2, width, height)
 
 
-class Painter:
-    """Each size has its own buffer, so that a small frame does not pay for a large one's."""
+class Renderer:
+    """Jits `draw(scene, sensor, capacity)` for a scene whose values change, and brings the result to the host."""
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
-        self._renderers: dict[int, _Renderer] = {}
+    def __init__(self, draw: Callable[[Any, Any, int], Any], capacity: int) -> None:
+        self._growing: Any = GrowingRenderer(lambda _, request, size: draw(request[0], request[1], size), None, capacity)
 
-    def __call__(self, scene: Any, camera: Camera) -> Rendering:
-        if camera.width not in self._renderers:
-            self._renderers[camera.width] = _Renderer(self._subject.draw, None, self._subject.capacity)
-        return jax.device_get(self._renderers[camera.width].draw(scene, camera))
-
-
-class _Renderer(GrowingRenderer):
-    def draw(self, scene: Any, camera: Camera) -> Rendering:
-        self._scene = scene
-        return self(camera)
+    def __call__(self, scene: Any, sensor: Any) -> Any:
+        return jax.device_get(self._growing((scene, sensor)))
 
 
 def color_picture(rendering: Rendering) -> np.ndarray:

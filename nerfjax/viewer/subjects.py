@@ -1,9 +1,10 @@
-"""What the viewer can show: a splat file, a saved run, or a run as it trains. All are in scene coordinates."""
+"""What the viewer can show: a splat file, a saved run, or a run as it trains."""
 
 import abc
 import dataclasses
 import logging
 import time
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 
 class Subject(abc.ABC):
-    """`draw` runs under `jit`, and `scene` may change its values but never its shapes.
+    """It lies near its origin. `draw` runs under `jit`, and `scene` may change its values but never its shapes.
 
     Attributes:
         cameras: good places to look from. The viewer starts at the first.
@@ -46,6 +47,14 @@ class Subject(abc.ABC):
     def refresh(self) -> bool:
         """Catches up with training, and says whether there is anything new to see."""
         return False
+
+    def add_controls(self, server: Any) -> None:
+        """Adds any of its own, under the viewer's."""
+        return
+
+    def read_controls(self) -> Hashable:
+        """Acts on them, and returns something that changes whenever the picture must."""
+        return None
 
 
 class SplatFileSubject(Subject):

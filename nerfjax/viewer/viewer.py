@@ -2,20 +2,23 @@
 
 import dataclasses
 import time
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from nerfjax.driving.method import DriveMethod
 from nerfjax.errors import InputError
 from nerfjax.geometry.paths import focus_point
 from nerfjax.training.loop import POLL_EVERY
 from nerfjax.training.trainer import Trainer
 from nerfjax.viewer import frames
-from nerfjax.viewer.frames import WIDTHS, Eye, Painter
+from nerfjax.viewer.drive import DriveSubject
+from nerfjax.viewer.frames import WIDTHS, Eye, Renderer
 from nerfjax.viewer.panel import Panel, Settings
-from nerfjax.viewer.subjects import Subject, TrainingRun
+from nerfjax.viewer.subjects import RunSubject, Subject, TrainingRun
 
 SLOW_FRAME = 0.1
 """If a frame takes more seconds than this, smaller drafts stand in for it while the view moves."""
@@ -28,6 +31,7 @@ REDRAW_SHARE = 0.2
 class View(NamedTuple):
     eye: Eye
     settings: Settings
+    selection: Hashable
 
 
 @dataclasses.dataclass
@@ -41,8 +45,13 @@ class _Screen:
 
 class Viewer:
     def __init__(self, server: Any, subject: Subject) -> None:
-        self._server, self._subject, self._paint = server, subject, Painter(subject)
+        if isinstance(subject, RunSubject) and isinstance(subject.method, DriveMethod):
+            subject = DriveSubject(subject)
+        self._server, self._subject = server, subject
+        # Each size has its own buffer, so that a small frame does not pay for a large one's.
+        self._renderers = {width: Renderer(subject.draw, subject.capacity) for width in WIDTHS}
         self.panel = Panel(server, subject, self._pivot())
+        subject.add_controls(server)
         self._screens: dict[int, _Screen] = {}
         self._seconds: dict[int, float] = {}
         self._refreshed_at = time.monotonic()
@@ -50,18 +59,19 @@ class Viewer:
     def run(self) -> None:
         while True:
             self.update()
-            time.sleep(0.005)
+            time.sleep(0.01)
 
     def update(self) -> None:
         """Sends a frame to each browser whose picture is out of date."""
         clients, settings = self._server.get_clients(), self.panel.settings
         self._screens = {key: self._screens.get(key, _Screen()) for key in clients}
         self._follow_training(settings)
+        selection = self._subject.read_controls() if clients else None
         for key, client in clients.items():
             camera, screen = client.camera, self._screens[key]
             if not _is_ready(camera):
                 continue
-            view = View(Eye(tuple(camera.wxyz), tuple(camera.position), camera.fov, camera.aspect), settings)
+            view = View(Eye(tuple(camera.wxyz), tuple(camera.position), camera.fov, camera.aspect), settings, selection)
             width = settings.width
             if view != screen.view:
                 if self._seconds.get(width, 0) > SLOW_FRAME:
@@ -86,7 +96,7 @@ class Viewer:
         if width not in self._seconds:
             self.panel.frame.value = "compiling"
         try:
-            rendering = self._paint(self._subject.scene, camera)
+            rendering = self._renderers[width](self._subject.scene, camera)
         except (InputError, jax.errors.JaxRuntimeError) as error:  # A view too large for memory must not end training.
             self.panel.frame.value = f"failed: {error}".partition("\n")[0]
             return
@@ -102,7 +112,8 @@ class Viewer:
         if (focus := focus_point(self._subject.cameras)) is not None:
             return focus
         first = self._subject.cameras[0]
-        depth = frames.solid_depth(self._paint(self._subject.scene, Eye.of(first).camera(WIDTHS[0])))
+        small = WIDTHS[0]
+        depth = frames.solid_depth(self._renderers[small](self._subject.scene, Eye.of(first).camera(small)))
         seen = depth[np.isfinite(depth)]
         return np.asarray(first.position + first.forward * (np.median(seen) if seen.size else 1.0))
 
