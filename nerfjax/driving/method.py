@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +19,7 @@ from nerfjax.data.images import View
 from nerfjax.driving import confinement, densify, scores
 from nerfjax.driving.camera import draw_pinhole
 from nerfjax.driving.config import DriveConfig
+from nerfjax.driving.export import export_drive
 from nerfjax.driving.lidar import Spin, trace
 from nerfjax.driving.model import Model
 from nerfjax.driving.optimizers import optimizers
@@ -175,6 +177,9 @@ class DriveMethod(Method):
 
     def scene(self, params: Arrays, aux: Arrays, normalization: Normalization) -> Drive:
         return Drive(params, aux, normalization, self.setup.implementation)
+
+    def export(self, scene: Drive, path: Path) -> None:
+        export_drive(scene, path)
 
     def regions(self, capture: Capture, camera: Camera) -> dict[str, np.ndarray]:
         return scores.actor_regions(capture, camera)

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.paths import up_axis
 from nerfjax.viewer.frames import WIDTHS, Eye
 from nerfjax.viewer.subjects import Subject
 
+_LEAST_FOV = np.radians(40)
 _AS_FOUND = "as found"
 _AXES = {
     f"{sign}{name}": float(f"{sign}1") * axis for name, axis in zip("xyz", np.eye(3), strict=True) for sign in "+-"
@@ -29,6 +29,7 @@ class Panel:
 
     def __init__(self, server: Any, subject: Subject, pivot: np.ndarray) -> None:
         self._server, gui = server, server.gui
+        gui.set_panel_label("nerfjax")
         gui.add_text("Scene", subject.name.encode(errors="replace").decode(), disabled=True)
         self.status = gui.add_text("Status", subject.status, disabled=True)
         self.frame = gui.add_text("Frame", "", disabled=True)
@@ -38,20 +39,18 @@ class Panel:
 
         ups = {_AS_FOUND: up_axis(subject.cameras), **_AXES}
         up = gui.add_dropdown("Up", list(ups))
-        up.on_update(lambda _: self._turn_up(ups[up.value]))
+        up.on_update(lambda _: self._set_cameras(up=ups[up.value]))
         server.scene.set_up_direction(ups[_AS_FOUND])
-        self._start_at(subject.cameras[0], pivot)
+        first = Eye.of(subject.cameras[0])
+        self._set_cameras(position=first.position, look_at=pivot, up=ups[_AS_FOUND], fov=max(first.fov, _LEAST_FOV))
 
     @property
     def settings(self) -> Settings:
         return Settings(self._show.value == "depth", int(self._width.value))
 
-    def _start_at(self, camera: Camera, pivot: np.ndarray) -> None:
-        start = self._server.initial_camera
-        start.position, start.look_at = camera.position, pivot
-        start.fov = max(Eye.of(camera).fov, np.radians(40))
-
-    def _turn_up(self, up: np.ndarray) -> None:
-        self._server.initial_camera.up = up
-        for client in self._server.get_clients().values():
-            client.camera.up_direction = up
+    def _set_cameras(self, **values: Any) -> None:
+        """For the browsers to come, and for those that connected while the scene was loading."""
+        for name, value in values.items():
+            setattr(self._server.initial_camera, name, value)
+            for client in self._server.get_clients().values():
+                setattr(client.camera, "up_direction" if name == "up" else name, value)

@@ -27,7 +27,7 @@ def serving(host: str = LOOPBACK, port: int = PORT) -> Iterator[Any]:
     ip = ipaddress.ip_address(address[0])
 
     with contextlib.redirect_stdout(io.StringIO()):  # It prints a banner however quiet it is told to be.
-        server = viser.ViserServer(str(ip), port, label="nerfjax", verbose=False)
+        server = viser.ViserServer(str(ip), port, label="nerfjax is loading", verbose=False)
     try:
         # Any page could otherwise have viser publish the scene through its public relay.
         server.request_share_url = lambda *_, **__: None

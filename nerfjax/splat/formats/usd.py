@@ -106,7 +106,7 @@ def _define_actors(stage: Any, actors: Sequence[MovingSplats]) -> None:
     pxr = _pxr()
     stage.SetTimeCodesPerSecond(_CODES_PER_SECOND)
     stage.SetFramesPerSecond(_CODES_PER_SECOND)
-    stage.SetStartTimeCode(_CODES_PER_SECOND * float(min(actor.times[0] for actor in actors)))
+    stage.SetStartTimeCode(0.0)
     stage.SetEndTimeCode(_CODES_PER_SECOND * float(max(actor.times[-1] for actor in actors)))
     pxr.UsdGeom.Xform.Define(stage, "/World/Actors")
     for actor in actors:
