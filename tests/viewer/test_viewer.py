@@ -3,9 +3,7 @@
 import socket
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 import nerfjax
@@ -15,20 +13,6 @@ from nerfjax.viewer.server import serving
 from nerfjax.viewer.subjects import SavedRun
 from nerfjax.viewer.viewer import Viewer, train_in_view
 from tests.training.flat_color import FlatColor, FlatColorConfig, grey_capture
-
-
-@pytest.fixture
-def client(server, monkeypatch):
-    monkeypatch.setattr(viewing, "REFRESH_EVERY", 0)
-    monkeypatch.setattr(viewing, "REDRAW_SHARE", np.inf)
-    monkeypatch.setattr(viewing, "SETTLING", 0)
-    monkeypatch.setattr(viewing, "SLOW_FRAME", np.inf)
-    pictures = []
-    camera = SimpleNamespace(wxyz=(1, 0, 0, 0), position=(0, 0, 0), fov=1, aspect=1, image_width=9, image_height=9)
-    scene = SimpleNamespace(set_background_image=lambda picture, *_, **__: pictures.append(picture))
-    client = SimpleNamespace(camera=camera, scene=scene, flush=lambda: None, pictures=pictures)
-    monkeypatch.setattr(server, "get_clients", lambda: {0: client})
-    return client
 
 
 def fit(folder, steps, **options):

@@ -1,0 +1,38 @@
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import nerfjax
+
+RUN = Path(__file__).parents[1] / "stored_runs" / "v1" / "drive"
+
+
+@pytest.fixture(scope="module")
+def run():
+    return nerfjax.Run(RUN)
+
+
+def test_an_export_shows_the_first_frame_with_its_actors_and_sky(run, tmp_path):
+    run.export(tmp_path / "drive.ply")
+    camera = run.scene().refined(next(iter(run.cameras.values())))
+    picture = jax.jit(nerfjax.render_gaussians)(nerfjax.read_splats(tmp_path / "drive.ply").gaussians, camera).rgb
+    assert -10 * np.log10(np.square(picture - np.load(RUN / "view.npy")).mean()) > 27
+
+
+def test_actors_follow_their_tracks_in_usd(run, tmp_path):
+    pytest.importorskip("pxr")
+    from pxr import Usd, UsdGeom
+
+    drive = run.scene()
+    for name in ("drive.usdz", "drive.ply"):
+        run.export(tmp_path / name)
+    usd, ply = (nerfjax.read_splats(tmp_path / name).gaussians for name in ("drive.usdz", "drive.ply"))
+    np.testing.assert_allclose(usd.means, ply.means, atol=1e-3)
+
+    stage, elapsed = Usd.Stage.Open(str(tmp_path / "drive.usdz")), 0.77 * np.ptp(drive.times)
+    for actor, prim in zip(drive.actors, stage.GetPrimAtPath("/World/Actors").GetChildren(), strict=True):
+        assert prim.GetDisplayName() == f"{actor.label} {actor.id}"
+        pose = UsdGeom.Xformable(prim).ComputeLocalToWorldTransform(elapsed * stage.GetTimeCodesPerSecond())
+        np.testing.assert_allclose(np.array(pose).T, actor.trajectory.at(drive.times[0] + elapsed), atol=2e-3)
