@@ -63,6 +63,6 @@ def _sky_dome(drive: Drive, street: Gaussians) -> Gaussians:
     radius = max(SKY_RADIUS, 2 * np.linalg.norm(street.means - centre, axis=1).max(initial=0))
     spacing = radius * np.sqrt(4 * np.pi / count)
     turning_z_outward = np.stack([1 + outward[:, 2], -outward[:, 1], outward[:, 0], np.zeros(count)], axis=1)
-    scales, sh = np.tile([0.6, 0.6, 0.01], (count, 1)) * spacing, stored.flat_color(np.asarray(sky._look_up(rays)))
+    scales, sh = np.tile([0.6, 0.6, 0.01], (count, 1)) * spacing, stored.flat_color(np.asarray(sky.look_up(rays)))
     dome = stored.from_activated(radius * outward, turning_z_outward, scales, np.full(count, SKY_OPACITY), sh)
     return dome._replace(means=centre + dome.means)
