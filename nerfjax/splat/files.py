@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from nerfjax import limits
+from nerfjax.data.formats.blame import blaming
 from nerfjax.errors import InputError
 from nerfjax.splat.formats import dot_splat, ply, spz, usd
 from nerfjax.splat.formats.stored import SplatFile
@@ -16,7 +18,10 @@ _FORMATS = {".ply": ply, ".splat": dot_splat, ".spz": spz, ".usdz": usd}
 def read_splats(path: str | os.PathLike[str]) -> SplatFile:
     """Reads `.splat`, `.spz` or `.usdz`; any other name is read as PLY, plain or compressed."""
     path = Path(path)
-    return _FORMATS.get(path.suffix.lower(), ply).read(path)
+    splats = _FORMATS.get(path.suffix.lower(), ply).read(path)
+    with blaming(path):
+        limits.check_splats(len(splats.gaussians.means))
+    return splats
 
 
 def write_splats(path: str | os.PathLike[str], gaussians: Gaussians, *, antialiased: bool = False) -> None:

@@ -1,3 +1,4 @@
+import functools
 from pathlib import Path
 
 import jax
@@ -17,7 +18,8 @@ def run():
 def test_an_export_shows_the_first_frame_with_its_actors_and_sky(run, tmp_path):
     run.export(tmp_path / "drive.ply")
     camera = run.scene().refined(next(iter(run.cameras.values())))
-    picture = jax.jit(nerfjax.render_gaussians)(nerfjax.read_splats(tmp_path / "drive.ply").gaussians, camera).rgb
+    render = jax.jit(functools.partial(nerfjax.render_gaussians, capacity=8192))
+    picture = render(nerfjax.read_splats(tmp_path / "drive.ply").gaussians, camera).rgb
     assert -10 * np.log10(np.square(picture - np.load(RUN / "view.npy")).mean()) > 27
 
 

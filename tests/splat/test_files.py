@@ -141,7 +141,10 @@ def test_a_file_cut_at_any_byte_is_refused(tmp_path, name):
 
 
 @pytest.mark.parametrize("version", [3, pytest.param(4, marks=needs("zstandard"))])
-@pytest.mark.parametrize(("count", "message"), [(2**32 - 1, "claims more than the file"), (2**20, "inflates to more")])
+@pytest.mark.parametrize(
+    ("count", "message"),
+    [(2**32 - 1, "over the limit"), (2**25, "claims more than the file"), (2**20, "inflates to more")],
+)
 def test_an_spz_header_that_lies_costs_no_memory(tmp_path, version, count, message):
     header, zeros = struct.pack("<4sIIBBBB", b"NGSP", version, count, 0, 12, 0, 1), bytes(2**25)
     if version == 3:

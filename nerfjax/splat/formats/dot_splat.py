@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from scipy.special import expit
 
+from nerfjax import limits
 from nerfjax.data.formats.blame import blaming
 from nerfjax.data.formats.replacing import replacing
 from nerfjax.splat.formats import stored
@@ -33,6 +34,7 @@ def read(path: Path) -> SplatFile:
         size = path.stat().st_size
         if not size or size % _ROW.itemsize:
             raise ValueError(f"its {size:,} bytes are not one or more splats of 32 bytes each; it is truncated")
+        limits.check_splats(size // _ROW.itemsize)
         rows = np.fromfile(path, _ROW)
         quats = (rows["quat"] - np.float32(128)) / 128
         # With no header, only its contents can tell this format from another.

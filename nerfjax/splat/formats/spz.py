@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from nerfjax import environment
+from nerfjax import environment, limits
 from nerfjax.data.formats.blame import blaming
 from nerfjax.data.formats.replacing import replacing
 from nerfjax.splat.formats import stored
@@ -133,6 +133,7 @@ def _parse_header(data: bytes, versions: tuple[int, ...]) -> _Header:
         raise ValueError("not an .spz file: its header is not one. Check its extension")
     if header.version not in versions:
         raise ValueError(f"this is version {header.version} of .spz. Convert it to version 2, 3 or 4")
+    limits.check_splats(header.splats)
     return header
 
 
