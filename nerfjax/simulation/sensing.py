@@ -10,12 +10,16 @@ from jax import Array
 from nerfjax.driving.camera import render_camera
 from nerfjax.driving.lidar import render_lidar
 from nerfjax.driving.model import Model
-from nerfjax.driving.snapshot import carried
+from nerfjax.driving.snapshot import Snapshot, carried
 from nerfjax.geometry import lens, poses
 from nerfjax.simulation.staging import Traffic
 from nerfjax.simulation.weather import Atmosphere
 from nerfjax.splat.render import MAX_SLOPE
+from nerfjax.splat.slots import EMPTY_LOGIT
 from pallas_kernels.dispatch import Implementation
+from pallas_kernels.sense.maths import BLOCK
+
+_CLEARANCE = 2.5  # standard deviations
 
 
 class Moment(NamedTuple):
@@ -50,6 +54,8 @@ def photograph(model: Model, request: Request, capacity: int, *, implementation:
     pose, twist = _on_board(mounted.world_from_camera, moment)
     camera = dataclasses.replace(mounted, world_from_camera=pose, time=moment.time)
     snapshot = traffic.snapshot(model, moment.time)
+    if camera.lens == "fisheye":
+        snapshot = _without_smears(snapshot, pose)
     rgb, depth, alpha, instances, overflow = render_camera(
         snapshot, camera, twist, capacity=capacity, implementation=implementation
     )
@@ -76,6 +82,16 @@ def scan(model: Model, request: Request, capacity: int, *, implementation: Imple
     returned = detected & (echoes.drops < 0.5) & (echoes.ranges >= lidar.min_range)
     signal, ranges, instances = (jnp.where(returned, x, 0) for x in (intensities, echoes.ranges, echoes.instances))
     return Measured(signal, ranges, instances, echoes.overflow)
+
+
+def _without_smears(snapshot: Snapshot, world_from_camera: Array) -> Snapshot:
+    """Hides splats far off the axis that reach towards the camera's plane: linearised, they would veil a wide view."""
+    slots = snapshot.slots
+    camera_from_body = poses.compose(poses.invert(world_from_camera), snapshot.bodies.world_from_body)
+    local = poses.transform(camera_from_body[snapshot.body_of_block, None], slots.means.T.reshape(-1, BLOCK, 3))
+    x, y, z = local.reshape(-1, 3).T
+    smears = z < jnp.minimum(jnp.hypot(x, y), _CLEARANCE * jnp.exp(slots.log_scales.max(axis=0)))
+    return snapshot._replace(slots=slots._replace(opacity_logits=jnp.where(smears, EMPTY_LOGIT, slots.opacity_logits)))
 
 
 def _on_board(ego_from_sensor: Array, moment: Moment) -> tuple[Any, Array]:
