@@ -1,0 +1,212 @@
+"""What the sensors measure, and what reaches the disk. Scenarios share their shapes, so few programs compile."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+from nerfjax import InputError, Run, Simulator, Sweep, load_capture
+from nerfjax.cli.main import main
+from nerfjax.geometry import lens, poses
+from nerfjax.simulation.weather import AIRLIGHT, GAMMA
+
+pytestmark = pytest.mark.optimized
+
+ROOT = Path(__file__).parents[2]
+RUN = Run(ROOT / "tests" / "stored_runs" / "v1" / "drive")
+CRATE = {"shape": "box", "size": [1.5, 1.5, 2], "color": [1, 0, 1], "at": [7, 0]}
+SHARP = {"readout": 0, "exposure_time": 0}
+CROWDED = {
+    "obstacles": [CRATE],
+    "cameras": {"front": SHARP},
+    "actors": [{"id": 4, "clone": True, "shift": 2, "move": [-4, 0, 0]}],
+}
+CLONE_ID, CRATE_ID = 5, 6
+
+
+def observe(scenario, sensors=("front", "top")):
+    simulator = Simulator(RUN, scenario)
+    return simulator, jax.device_get(simulator.step(simulator.times[1], sensors=sensors))
+
+
+def ranges_of(photo):
+    return photo.depth * np.sqrt(1 + (lens.pixel_centres(photo.camera) ** 2).sum(axis=-1))
+
+
+def test_an_empty_scenario_reproduces_render():
+    _, seen = observe({}, ["front", "front_right"])
+    for name, photo in seen.cameras.items():
+        rendered = RUN.render(RUN.cameras[f"{name}/000001.png"])
+        np.testing.assert_allclose(photo.rgb, 255 * np.clip(rendered.rgb, 0, 1), atol=0.6)
+        np.testing.assert_allclose(photo.depth, np.where(rendered.alpha > 0.5, rendered.depth, 0), atol=1e-2)
+
+
+def test_an_obstacle_is_at_one_place_in_image_depth_mask_box_and_lidar():
+    simulator, seen = observe(CROWDED)
+    photo, turn, box = seen.cameras["front"], seen.lidars["top"], seen.actors[-1]
+    assert box.id == CRATE_ID and box.trajectory.at(seen.time)[:3, 3] == pytest.approx([7, 0.2, 1], abs=0.1)
+    mask = photo.instances == CRATE_ID + 1
+    red, green, blue = np.moveaxis(photo.rgb.astype(int), -1, 0)
+    magenta = (red + blue) / 2 - green > 70
+    assert (magenta & mask).sum() > 0.9 * (magenta | mask).sum()
+    outline, _ = lens.project(photo.camera, box.corners(seen.time))
+    pixels = np.argwhere(mask)[:, ::-1]
+    np.testing.assert_allclose(
+        [pixels.min(axis=0), pixels.max(axis=0) + 1], [outline.min(axis=0), outline.max(axis=0)], atol=2
+    )
+    rays = np.dstack([lens.pixel_centres(photo.camera), np.ones(mask.shape)])
+    seen_points = poses.transform(photo.camera.world_from_camera, (rays * photo.depth[..., None])[mask])
+    scan = Sweep("", turn.lidar, turn.returns()).scan(simulator.ego)
+    echoes = scan.points[turn.instances[scan.beams, scan.columns] == CRATE_ID + 1]
+    for points in (seen_points, echoes):
+        local = poses.transform(poses.invert(box.trajectory.at(seen.time)), points)
+        assert len(local) > 10 and np.median(local[:, 0]) == pytest.approx(-0.75, abs=0.03)
+    assert box.contains(echoes, seen.time, margin=0.2).mean() > 0.9
+    # It hides the car ahead, and when it is behind that car, the car hides it.
+    far = CROWDED | {"obstacles": [CRATE | {"at": [19, 0], "size": [1, 1, 1]}]}
+    no_car = far | {"actors": [*CROWDED["actors"], {"id": 0, "remove": True}]}
+    behind, alone = (observe(scenario, ["front"])[1].cameras["front"].instances for scenario in (far, no_car))
+    assert (behind[mask] == 1).sum() > 20 and not (photo.instances == 1).any()
+    assert (behind == CRATE_ID + 1).sum() < 0.5 * (alone == CRATE_ID + 1).sum()
+
+
+def test_a_clone_is_drawn_in_its_box_and_a_removed_actor_is_gone():
+    edits = [*CROWDED["actors"], {"id": 1, "remove": True}]
+    (_, before), (_, after) = observe(CROWDED), observe(CROWDED | {"actors": edits})
+    photo = after.cameras["front"]
+    assert (before.cameras["front"].instances == 2).sum() > 50
+    assert not (photo.instances == 2).any() and not (after.lidars["top"].instances == 2).any()
+    (clone,) = (actor for actor in after.actors if actor.id == CLONE_ID)
+    centre, _ = lens.project(photo.camera, clone.trajectory.at(after.time)[:3, 3])
+    np.testing.assert_allclose(np.argwhere(photo.instances == CLONE_ID + 1).mean(axis=0)[::-1], centre, atol=3)
+
+
+def test_fog_follows_beer_lambert_in_both_sensors():
+    (_, clear), (_, foggy) = observe(CROWDED), observe(CROWDED | {"weather": {"visibility": 30}})
+    photo = clear.cameras["front"]
+    before, after = ((seen.cameras["front"].rgb / 255) ** GAMMA - AIRLIGHT for seen in (clear, foggy))
+    telling = (photo.depth[..., None] > 0) & (np.abs(before) > 0.3)
+    expected = np.broadcast_to(0.05 ** (ranges_of(photo)[..., None] / 30), before.shape)[telling]
+    assert np.ptp(expected) > 0.4 and np.percentile(np.abs(after[telling] / before[telling] - expected), 90) < 0.02
+    dry, wet = clear.lidars["top"], foggy.lidars["top"]
+    kept = wet.ranges > 0
+    np.testing.assert_array_equal(wet.ranges[kept], dry.ranges[kept])
+    np.testing.assert_allclose(
+        wet.intensities[kept], (dry.intensities * 0.05 ** (2 * dry.ranges / 30))[kept], rtol=1e-4
+    )
+    assert kept[dry.ranges > 0].mean() > 0.5 and wet.ranges.max() < 25 < dry.ranges.max()
+
+
+def test_rain_and_light():
+    changes = [
+        {},
+        {"weather": {"rain": 25}},
+        {"light": {"exposure": -1}},
+        {"light": {"temperature": 3000}},
+        {"light": {"dusk": 1}},
+    ]
+    clear, rain, dim, warm, dusk = (observe(CROWDED | change)[1] for change in changes)
+    dry, wet = clear.lidars["top"], rain.lidars["top"]
+    extinction = -np.log(wet.intensities[wet.ranges > 0] / dry.intensities[wet.ranges > 0]) / (
+        2 * wet.ranges[wet.ranges > 0]
+    )
+    np.testing.assert_allclose(extinction, 0.365e-3 * 25**0.63, rtol=0.01)
+    day, dim, warm, dusk = (
+        ((seen.cameras["front"].rgb / 255) ** GAMMA).mean(axis=(0, 1)) for seen in (clear, dim, warm, dusk)
+    )
+    np.testing.assert_allclose(dim / day, 0.5, atol=0.01)
+    assert warm[0] > day[0] and warm[2] < 0.6 * day[2] and (dusk < 0.4 * day).all()
+
+
+def test_a_policy_closes_the_loop():
+    simulator = Simulator(RUN, CROWDED)
+    start, pose = simulator.times[0], simulator.ego.at(simulator.times[0])
+    gaps = []
+    for step in range(3):
+        pose = pose @ poses.mount((1, 0, 0))
+        seen = simulator.step(start + step / 10, pose, sensors=["front", "top"])
+        photo = jax.device_get(seen.cameras["front"])
+        gaps.append(np.median(photo.depth[photo.instances == CRATE_ID + 1]))
+    assert [*seen.cameras] == ["front"] and np.diff(gaps) == pytest.approx([-1, -1], abs=0.05)
+    skewed = [simulator.step(seen.time, pose, np.r_[v * pose[:3, 0], 0, 0, 0]).lidars["top"].ranges for v in (10, 0)]
+    same, other = (np.mean(np.abs(seen.lidars["top"].ranges - ranges) < 1e-2) for ranges in skewed)
+    assert same > 0.99 > 0.9 > other  # the velocity came from the last step
+    with pytest.raises(InputError, match="step: the pose is mirrored"):
+        simulator.step(start, np.diag([1.0, 1, -1, 1]))
+
+
+def test_variants_compile_nothing(caplog):
+    varied = {
+        "variants": 3,
+        "ego": {"shift": {"min": -0.3, "max": 0.3}},
+        "obstacles": [CRATE | {"size": [1, {"min": 1, "max": 1.5}, 1]}],
+        "cameras": {"front": {"fov": {"min": 60, "max": 70}}},
+        "weather": {"visibility": {"min": 20, "max": 90}},
+    }
+    simulator, first = observe(CROWDED | varied)
+    with jax.log_compiles():
+        for variant in (1, 2):
+            simulator.reset(variant)
+            last = simulator.step(first.time)
+    assert "Compiling" not in caplog.text
+    assert np.abs(np.asarray(last.cameras["front"].rgb, int) - first.cameras["front"].rgb).mean() > 2
+
+
+@pytest.mark.slow
+def test_a_fisheye_sees_the_obstacle_where_its_lens_says():
+    wide = {"like": "front", "lens": "fisheye", "fov": 120, "turn": 35, "distortion": [0.05]} | SHARP
+    simulator = Simulator(RUN, CROWDED | {"cameras": {"wide": wide}})
+    seen = simulator.step(simulator.times[1], sensors=["wide"])
+    photo = seen.cameras["wide"]
+    mask, box = np.asarray(photo.instances == CRATE_ID + 1), seen.actors[-1]
+    slopes, _ = lens.undistort(photo.camera, lens.pixel_centres(photo.camera))
+    rays = np.dstack([slopes, np.ones(mask.shape)]) * np.asarray(photo.depth)[..., None]
+    points = poses.transform(photo.camera.world_from_camera, rays[mask])
+    local = poses.transform(poses.invert(box.trajectory.at(seen.time)), points)
+    assert len(local) > 50
+    np.testing.assert_allclose(np.median(local[:, :2], axis=0), [-0.75, 0], atol=0.15)
+    assert np.mean(np.abs(local[:, 2]) < 1.15) > 0.9  # no median for height: a fisheye has fewer pixels low down
+
+
+def test_the_command_writes_a_drive_that_reads_back(tmp_path, capsys):
+    scenario, out = tmp_path / "s.toml", tmp_path / "deep" / "out"
+    scenario.write_text(
+        'variants = 2\nframes = 3\nego.shift = { min = 0, max = 1 }\ncameras."../../up" = { like = "front" }\n'
+        "[[actors]]\nid = 4\nclone = true\nshift = 2\n"
+        '[[obstacles]]\nshape = "box"\nat = [7, 0]\nlabel = "../fallen\\ncrate"\n'
+    )
+    command = ["simulate", f"--run={RUN.folder}", f"--scenario={scenario}", f"--out={out}"]
+    main(command)
+    assert {*tmp_path.iterdir(), *out.parent.iterdir()} == {scenario, out.parent, out}
+    simulator, capture = Simulator(RUN, scenario), load_capture(out / "training" / "image_02" / "0001")
+    simulator.reset(1)
+    seen = simulator.step(simulator.times[2])
+    assert [*capture.rig.cameras] == ["front", "front_right", "../../up"] and len(capture.frames) == 9
+    frame, photo = capture.held_out_frames[0], seen.cameras["front"]
+    np.testing.assert_array_equal(Image.open(frame.image), photo.rgb)
+    np.testing.assert_allclose(frame.camera.world_from_camera, photo.camera.world_from_camera, atol=1e-5)
+    np.testing.assert_allclose(
+        np.asarray(Image.open(out / "training/depth_02/0001/000002.png")) / 256, photo.depth, atol=2e-3
+    )
+    np.testing.assert_array_equal(Image.open(out / "training/instance_02/0001/000002.png"), photo.instances)
+    written = dataclasses.replace(capture.sweeps[2], returns=seen.lidars["top"].returns())
+    read, expected = (np.sort(sweep.scan(capture.ego).points, axis=0) for sweep in (capture.sweeps[2], written))
+    np.testing.assert_allclose(read, expected, atol=1e-3)
+    assert capture.actors[-1].label == "../fallen_crate"
+    np.testing.assert_allclose(capture.actors[-1].corners(seen.time), seen.actors[-1].corners(seen.time), atol=0.02)
+    assert json.loads((out / "variants/0001.json").read_text())["ego"]["shift"] == simulator.edits.ego.shift
+    assert Image.open(out / "preview/0001.webp").n_frames == 3
+    with pytest.raises(SystemExit):
+        main(command)
+    assert "not an empty folder" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "file", sorted((ROOT / "experiments" / "scenarios").glob("*.toml")), ids=lambda file: file.stem
+)
+def test_each_worked_scenario_edits_demo_street(file):
+    assert Simulator(RUN, file).edits != Simulator(RUN).edits
