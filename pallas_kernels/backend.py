@@ -38,9 +38,9 @@ def launch(
     """Makes `kernel(*input refs, *output refs)` callable on arrays. Outputs start as garbage.
 
     Profilers show the kernel as `name`. `aliases` maps the index of an input leaf to the output that
-    overwrites it.
+    overwrites it. Under `vmap` it is launched once for each member, since the primitives below address whole arrays.
     """
-    return pl.pallas_call(
+    call = pl.pallas_call(
         kernel,
         out_shape=outputs,
         grid=(programs,),
@@ -49,6 +49,7 @@ def launch(
         compiler_params=plt.CompilerParams(num_warps=warps, num_stages=1),
         interpret=interpret,
     )
+    return jax.custom_batching.sequential_vmap(lambda *inputs: call(*inputs))
 
 
 def floats(*shape: int) -> jax.ShapeDtypeStruct:

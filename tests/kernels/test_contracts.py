@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 
 from pallas_kernels.bin_tiles import MAX_CAPACITY, bin_tiles
+from pallas_kernels.composite import composite
 from pallas_kernels.dispatch import resolve
 from pallas_kernels.project import project
 from pallas_kernels.scenes import random_scene
-from pallas_kernels.splatting import Splats
+from pallas_kernels.splatting import Splats, TileBins
+from tools.compile_for_gpu import targeting_gpu
 
 
 def round_splats(count, centre, radius):
@@ -42,3 +44,18 @@ def test_huge_images_and_counts_do_not_wrap(implementation):
     assert len(bins.starts) > 2**16
     assert (bins.starts[-2], bins.starts[-1]) == (0, 3)
     assert binned(round_splats(70_000, (2000, 1000), 5000), **options).demand == MAX_CAPACITY + 1
+
+
+def test_vmap_hands_each_kernel_one_member_at_a_time():
+    """A GPU's raw loads and atomics know nothing of a batch, and the interpreter would not show it."""
+
+    def brightness(opacities):
+        splats = round_splats(5, (3, 3), 2)._replace(opacities=opacities)
+        bins = TileBins(np.arange(5, dtype=np.int32), np.int32([0, 5]), np.int32(5))
+        return composite(splats, np.ones((5, 1)), bins, width=16, height=8, implementation="pallas").features.sum()
+
+    with targeting_gpu():
+        traced = jax.jit(jax.vmap(jax.grad(brightness))).trace(np.ones((7, 5), np.float32))
+        lines = traced.lower(lowering_platforms=("cuda",)).as_text().splitlines()
+    signatures = [line.rpartition("} : ")[2] for line in lines if "xla.gpu.triton" in line]
+    assert len(signatures) == 4 and all("tensor<" in x and "tensor<7x" not in x for x in signatures)
