@@ -1,7 +1,7 @@
 """How much faster than gsplat are our rendering and our training step, on one trained scene and one GPU?
 
     pip install ".[cuda,gsplat]"
-    python -m experiments.against_gsplat --data=lego --steps=10000 --out=runs/lego
+    python -m experiments.against_gsplat --data=lego --steps=12000 --out=runs/lego
 
 It trains, which gives our time to a quality. Then both engines take the trained splats, under the same two timers:
 the host's clock around calls that are queued back to back, and the time for which the GPU ran their kernels.
@@ -36,7 +36,7 @@ from nerfjax.splat.render import rasterize
 from nerfjax.training.trainer import Trainer
 
 DATA = flags.DEFINE_string("data", "demo", "The capture to train on.")
-STEPS = flags.DEFINE_integer("steps", 10_000, "Steps of training.")
+STEPS = flags.DEFINE_integer("steps", 12_000, "Steps of training.")
 OUT = flags.DEFINE_string("out", None, "A folder for the run.", required=True)
 
 VIEWS, STEPS_A_TURN, TURNS = 20, 100, 3

@@ -125,7 +125,8 @@ class SplatMethod(Method):
             return self.adam.step_with(op, state, permitted)._replace(aux=self.strategy.observe(state, pull))
 
         with stage(Stage.OPTIMIZE):
-            return Descent(loss, measures, jnp.isfinite(loss), take)
+            # Whatever spoils a splat's gradient on the image spoils that of its opacity.
+            return Descent(loss, measures, jnp.isfinite(loss + cotangent[0].opacities.sum()), take)
 
     def refine_steps(self) -> range:
         return self.strategy.refine_steps()
