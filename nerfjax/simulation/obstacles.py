@@ -57,9 +57,8 @@ class Props:
         """Cropped, centred in its box, stood upright and scaled to its height."""
         gaussians = Gaussians._make(map(np.asarray, gaussians))
         low, high = obstacle.crop or (-np.inf, np.inf)
-        kept = np.isfinite(gaussians.means).all(axis=1) & ((gaussians.means >= low) & (gaussians.means <= high)).all(
-            axis=1
-        )
+        means = np.asarray(gaussians.means)
+        kept = (np.isfinite(means) & (means >= low) & (means <= high)).all(axis=1)
         if not kept.any():
             raise InputError("no splat lies within crop" if obstacle.crop else "its source holds no splats")
         gaussians = Gaussians._make(values[kept] for values in gaussians)

@@ -64,7 +64,7 @@ def _camera(camera: Camera, edit: CameraEdit) -> Camera:
         if len(edit.distortion) > (most := _COEFFICIENTS[lens]):
             raise InputError(f"distortion takes at most {most} numbers for the lens {lens}; not {len(edit.distortion)}")
         distortion = np.pad(np.array(edit.distortion, float), (0, DISTORTION_SIZE - len(edit.distortion)))
-    body = _mounted(camera.world_from_camera @ poses.BODY_FROM_CAMERA.T, edit)
+    body = _mounted(np.asarray(camera.world_from_camera) @ poses.BODY_FROM_CAMERA.T, edit)
     return dataclasses.replace(
         camera,
         world_from_camera=body @ poses.BODY_FROM_CAMERA,

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -103,12 +103,16 @@ class Simulator:
         if not 0 <= variant < self.variants:
             raise InputError(f"variant must be from 0 to {self.variants - 1}, not {variant}")
         self.edits, self.times, self.ego, self.rig, self.actors, *scene = self._stage(variant)
-        scene, self._last = jax.device_put(scene), None
+        traffic, atmosphere = jax.device_put(scene)
+        self._last: Trajectory | None = None
 
-        def requests(sensors: Mapping[str, Any]) -> dict[str, tuple[Any, ...]]:
+        def requests(sensors: Mapping[str, Any]) -> dict[str, Callable[[Moment], Request]]:
             seeds = np.random.SeedSequence([self.edits.seed, variant]).generate_state(len(sensors))
-            arrays = [(jax.tree.map(np.float32, x), seed) for x, seed in zip(sensors.values(), seeds, strict=True)]
-            return {name: (*jax.device_put(x), *scene) for name, x in zip(sensors, arrays, strict=True)}
+            arrays = jax.device_put([*zip(jax.tree.map(np.float32, [*sensors.values()]), seeds, strict=True)])
+            return {
+                name: functools.partial(Request, sensor, seed, traffic, atmosphere)
+                for name, (sensor, seed) in zip(sensors, arrays, strict=True)
+            }
 
         self._cameras, self._lidars = requests(self.rig.cameras), requests(self.rig.lidars)
 
@@ -136,18 +140,18 @@ class Simulator:
             pose, twist = self._ego_state(float(finite("time", np.asarray(time), ())), world_from_ego, velocity)
         self._last = Trajectory.from_poses(np.array([time]), pose[None])
         to_model = self._drive.to_model
-        moment = Moment(*map(np.float32, (time - to_model.epoch, to_model.pose(pose), twist)))
+        moment = jax.tree.map(np.float32, Moment(time - to_model.epoch, to_model.pose(pose), twist))
 
         cameras, lidars = {}, {}
         for name, request in self._cameras.items():
             if name in wanted:
-                rgb, depth, instances, _ = self._photograph(Request(*request, moment))
+                rgb, depth, instances, _ = self._photograph(request(moment))
                 cameras[name] = Photo(
                     _placed(self.rig.cameras[name], "world_from_camera", pose, time), rgb, depth, instances
                 )
         for name, request in self._lidars.items():
             if name in wanted:
-                intensities, ranges, instances, _ = self._scan(Request(*request, moment))
+                intensities, ranges, instances, _ = self._scan(request(moment))
                 lidars[name] = Turn(
                     _placed(self.rig.lidars[name], "world_from_lidar", pose, time), ranges, intensities, instances
                 )

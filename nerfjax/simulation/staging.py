@@ -50,7 +50,10 @@ class Traffic:
     def snapshot(self, model: Model, time: Any) -> Snapshot:
         count, moments = len(model.instance_ids), self.clocks[:, 0] * time + self.clocks[:, 1]
         recorded = model.snapshot(moments[:count])
-        added = [model.snapshot(moments[count + i]).slots.taken(np.s_[a:b]) for i, (a, b) in enumerate(self.cloned)]
+        added = [
+            Slots._make(x[..., start:stop] for x in model.snapshot(moments[count + i]).slots)
+            for i, (start, stop) in enumerate(self.cloned)
+        ]
         added += self.obstacles
         owners = [np.full(len(slots.opacity_logits) // BLOCK, count + i) for i, slots in enumerate(added)]
         shown = (self.lifetimes[:, 0] <= time) & (time <= self.lifetimes[:, 1])
