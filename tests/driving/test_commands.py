@@ -1,0 +1,61 @@
+"""`eval` and `render` on the stored run of demo-street."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import nerfjax
+from nerfjax.cli.main import main
+
+STORED = Path(__file__).parents[1] / "stored_runs/v1"
+
+
+def test_scores_come_with_their_split_cameras_and_size(tmp_path, capsys):
+    run = shutil.copytree(STORED / "drive", tmp_path / "run")
+    main(["eval", f"--run={run}"])
+    metrics, (photos, actors, moving, lidar, *_) = (
+        json.loads((run / "metrics.json").read_text()),
+        capsys.readouterr().out.splitlines(),
+    )
+    assert metrics["psnr"] > 23 and metrics["regions"]["moving_actors"]["psnr"] > 22
+    assert metrics["lidar"]["median_depth_error"] < 0.05 and metrics["lidar"]["intensity_rmse"] < 0.15
+    for line in photos, actors, moving:
+        assert "6 held-out views of 64x40 from front, front_right" in line
+    assert actors.startswith("Actors alone: PSNR") and lidar.endswith("3 held-out sweeps.")
+
+
+def test_layers(tmp_path):
+    def layer(name):
+        main(["render", f"--run={STORED / 'drive'}", f"--layer={name}", "--frames=1", f"--out={tmp_path / name}"])
+        return np.asarray(Image.open(tmp_path / name / "0000.png")) / 255
+
+    background, actors, _, _ = map(layer, ["background", "actors", "depth", "instances"])
+    depth, instances = (np.load(tmp_path / name / "0000.npy") for name in ("depth", "instances"))
+    yellow_car, road = instances == 2, np.s_[-3:, 32:40]
+    assert yellow_car.sum() > 80 and not instances[road].any()
+    assert (actors[yellow_car] @ (1, 0, -1)).mean() > 0.3 and actors[road].max() < 0.01
+    assert (background[yellow_car] @ (1, 0, -1)).mean() < 0.15
+    assert np.median(depth[road]) == pytest.approx(1.6 * 48 / 18.5, rel=0.15)
+
+
+def test_only_a_drive_has_layers(tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        main(["render", f"--run={STORED / 'splat'}", "--layer=actors", f"--out={tmp_path / 'out'}"])
+    assert "only a run of --method=drive has layers" in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+def test_ray_drop_is_learned():
+    drive, capture = (
+        nerfjax.Run(STORED / "drive").scene(),
+        nerfjax.load_capture(json.loads((STORED / "drive/run.json").read_text())["data"]),
+    )
+    sweep = capture.held_out_sweeps[1]
+    returned = np.zeros((sweep.lidar.beams, sweep.lidar.columns), bool)
+    returned[sweep.lidar.cells(sweep.read().points)] = True
+    drops = np.asarray(drive.scan(drive.refined(sweep.lidar)).drops)
+    assert drops[~returned].mean() > drops[returned].mean() + 0.3
