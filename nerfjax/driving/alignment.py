@@ -27,7 +27,7 @@ TOLERANCES = (0.4, 0.3, 0.2, 0.1, 0.07, 0.05, 0.05)
 MAX_MATCH_DISTANCE, MIN_ALIGNMENT = 1.5, 0.9
 MATCH_ERROR = 0.1
 """More than a LiDAR's noise, since neighbouring matches share their errors."""
-LOG_ERROR, LOG_JITTER = np.repeat([2.0, 0.05], 3), np.repeat([0.1, 0.005], 3)
+LOG_ERROR, LOG_JITTER = np.repeat([1.0, 0.01], 3), np.repeat([0.1, 0.005], 3)
 """What is expected of a log's poses, in metres and radians: in all, and from one knot to the next."""
 MIN_GAIN = 0.15
 """Unless the mismatch falls by this share, the log's poses were as good as the sweeps can tell."""
@@ -58,6 +58,11 @@ def align(logged: Paths, sweeps: Sequence[Measured]) -> np.ndarray:
         weighted = jacobian.T @ scipy.sparse.diags_array(MATCH_ERROR**-2 / (1 + (residuals / tolerance) ** 2) ** 2)
         gradient = weighted @ residuals + prior @ corrections.ravel()
         corrections -= scipy.sparse.linalg.spsolve((weighted @ jacobian + prior).tocsc(), gradient).reshape(-1, 6)
+
+    # Sweeps cannot tell where the whole drive lies, so on average it stays where the log has it.
+    world_from_ego = rotations.to_matrix(logged.quats_wxyz[0])
+    mean_shift = poses.rotate(world_from_ego, corrections[:, :3]).mean(axis=0)
+    corrections[:, :3] -= poses.rotate(world_from_ego.mT, mean_shift)
     return corrections * (mismatches[-1] < (1 - MIN_GAIN) * mismatches[0])
 
 

@@ -98,7 +98,7 @@ class DriveMethod(Method):
     def initial_capacity(self, camera: Camera) -> int:
         assert self.config.max_splats is not None, "complete() sets it"
         # Spare room costs the kernels little, but the twin as much as real work.
-        per_splat, per_tile = (5, 256) if self.setup.implementation == "pallas" else (2, 32)
+        per_splat, per_tile = (5, 256) if self.setup.implementation == "pallas" else (3, 32)
         return per_splat * self.config.max_splats + per_tile * TileGrid.covering(camera.width, camera.height).size
 
     def sample_batch(self, views: Views, state: TrainState, key: Array) -> Batch:
