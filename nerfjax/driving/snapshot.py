@@ -90,12 +90,12 @@ class Snapshot(NamedTuple):
         self, slots: Slots, world_from_body: Values, twist: Values, shown: Any, instance_id: Any
     ) -> "Snapshot":
         """Adds a last body, such as an obstacle or a clone."""
-        added = Bodies(world_from_body, twist, shown, instance_id)
+        bodies, added = map(jnp.asarray, self.bodies), Bodies(world_from_body, twist, shown, instance_id)
         blocks = jnp.full(len(slots.opacity_logits) // BLOCK, len(self.bodies.shown))
         return Snapshot(
             Slots.joined(self.slots, slots),
             jnp.append(self.body_of_block, blocks),
-            Bodies(*(jnp.append(x, jnp.asarray(y, x.dtype)[None], 0) for x, y in zip(self.bodies, added, strict=True))),
+            Bodies(*(jnp.append(x, jnp.asarray(y, x.dtype)[None], 0) for x, y in zip(bodies, added, strict=True))),
             self.sky,
         )
 
