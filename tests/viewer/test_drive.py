@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import nerfjax
 from nerfjax.geometry import poses
@@ -11,8 +12,10 @@ from nerfjax.viewer.viewer import Viewer
 RUN = Path(__file__).parents[1] / "stored_runs" / "v1" / "drive"
 
 
+@pytest.mark.slow
 def test_time_actors_and_lidar_answer_their_controls(server, client, monkeypatch):
-    controls, clouds = {}, []
+    controls, clouds, full_size = {}, [], Eye.camera
+    monkeypatch.setattr(Eye, "camera", lambda eye, width: full_size(eye, 56))  # It fits the run's own buffer.
     for kind in ("add_checkbox", "add_slider", "add_dropdown"):
         add = getattr(server.gui, kind)
         monkeypatch.setattr(server.gui, kind, lambda x, *a, add=add, **k: controls.setdefault(x, add(x, *a, **k)))
