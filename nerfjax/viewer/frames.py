@@ -43,9 +43,11 @@ class Renderer:
     """Jits `draw(scene, sensor, capacity)` for a scene whose values change, and brings the result to the host."""
 
     def __init__(self, draw: Callable[[Any, Any, int], Any], capacity: int) -> None:
-        self._growing: Any = GrowingRenderer(
-            lambda _, request, size: draw(request[0], request[1], size), None, capacity
-        )
+        def render(_: None, request: Any, size: int) -> Any:
+            scene, sensor = request
+            return draw(scene, sensor, size)
+
+        self._growing: Any = GrowingRenderer(render, None, capacity)
 
     def __call__(self, scene: Any, sensor: Any) -> Any:
         return jax.device_get(self._growing((scene, sensor)))
