@@ -93,7 +93,7 @@ class DriveSubject(Subject):
         points, ranges = map(np.concatenate, zip(*turns, strict=True))
         in_browser = poses.transform(poses.invert(self._moment.model_from_browser), points)
         colors = frames.ramp(np.sqrt(ranges / 100))
-        self._overlay.add_point_cloud("/lidar", in_browser, colors, point_size=0.06, precision="float32")
+        self._overlay.add_point_cloud("/lidar", in_browser, colors, point_size=0.03, precision="float32")
 
     def _returns(self, lidar: Lidar) -> tuple[np.ndarray, np.ndarray]:
         """Where the rays end, each from where the LiDAR was as it fired, and their ranges."""
