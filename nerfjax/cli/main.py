@@ -50,6 +50,7 @@ _OUT_OF_MEMORY = (
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Runs `nerfjax` on `argv`, the arguments after the program's name. Raises SystemExit on failure."""
+    _hide_orbax_tracebacks()
     try:
         with _logging_to_stderr():
             _dispatch(list(sys.argv[1:] if argv is None else argv))
@@ -213,8 +214,19 @@ class _StderrHandler(logging.Handler):
         print(self.format(record), file=sys.stderr)
 
 
+def _hide_orbax_tracebacks() -> None:
+    """When a checkpoint fails, Orbax's other threads each print one, even after we have reported the cause."""
+    absl_logging.get_absl_logger().addFilter(_has_no_traceback)
+    if sys.unraisablehook is sys.__unraisablehook__:
+        sys.unraisablehook = _report_unraisable
+
+
+def _report_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
+
+
 def _has_no_traceback(record: logging.LogRecord) -> bool:
-    """Orbax logs each failed write with one, before it raises the error that we report."""
     return not record.exc_info
 
 
@@ -225,11 +237,9 @@ def _logging_to_stderr() -> Iterator[None]:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False  # absl may give the root logger a handler, which would repeat every line
-    absl_logging.get_absl_logger().addFilter(_has_no_traceback)
     try:
         yield
     finally:
-        absl_logging.get_absl_logger().removeFilter(_has_no_traceback)
         logger.removeHandler(handler)
         logger.setLevel(level)
         logger.propagate = propagate

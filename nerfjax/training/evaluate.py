@@ -33,7 +33,8 @@ def score_views(
     names = picture_names([frame.name for frame in frames])
     pictures.mkdir(exist_ok=True)
     per_view: list[dict[str, Any]] = []
-    by_region, sizes = collections.defaultdict(list), ImageSizes()
+    by_region: dict[str, list[dict[str, Any]]] = collections.defaultdict(list)
+    sizes = ImageSizes()
     with stage(Stage.EVALUATE), picture_writer() as save:
         for frame, name, view in zip(frames, names, load_views(frames, downscale), strict=True):
             # A NaN counts as black, as in the picture; left in, it would drop its view from the mean.
