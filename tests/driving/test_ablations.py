@@ -1,0 +1,105 @@
+"""`experiments.drive_ablations` in small.
+
+So that a few pixels suffice, the ego keeps beside the pedestrian, and swerves under a very slow shutter.
+"""
+
+import dataclasses
+from unittest import mock
+
+import jax
+import numpy as np
+import pytest
+
+import nerfjax
+from experiments.drive_ablations import score, without
+from nerfjax.data.demo.street import Street, StreetConfig
+from nerfjax.data.feed import Feed, sample_views
+from nerfjax.driving import seeding
+from nerfjax.driving.method import DriveMethod
+from nerfjax.driving.sweeps import UNKNOWN
+from nerfjax.geometry import rotations
+from nerfjax.geometry.trajectory import Trajectory
+from nerfjax.training.step import Tally, initial_state
+from pallas_kernels.sense.maths import BLOCK
+
+pytestmark = pytest.mark.optimized
+
+STEPS = 140
+SIZES = {"frames": 12, "width": 48, "height": 32, "beams": 16, "columns": 180}
+CONFIG = nerfjax.DriveConfig(max_splats=2048, sh_degree=0)
+
+
+class Study:
+    """Trains the whole method as a user would, and reuses that compiled step for the rest."""
+
+    def __init__(self, folder):
+        street = Street.build(StreetConfig(**SIZES, blur=0.04, pose_noise=0.1))
+        times, beside_walker = street.ego.times, street.actors[-1].trajectory.positions * (1, 1, 0) + (-3.5, 3, 0)
+        turns = np.outer(0.35 * np.sin(4 * (times - 0.55)), [0, 0, 1])
+        ego = Trajectory(times, beside_walker, rotations.from_vector(turns))
+        slow = {name: dataclasses.replace(x, readout=np.array([0, 0.2])) for name, x in street.rig.cameras.items()}
+        self.street = dataclasses.replace(street, ego=ego, rig=dataclasses.replace(street.rig, cameras=slow))
+        self.capture = self.street.capture()
+        config = nerfjax.TrainConfig(steps=STEPS)
+        self.run = nerfjax.train(self.capture, folder, config, CONFIG, on_start=self._keep, show_progress=False)
+        self.whole = score(self.run.scene(), self.street, self.capture)
+
+    def _keep(self, trainer):
+        self.trainer = trainer
+        self.aux, self.sweeps = jax.tree.map(np.array, (trainer.state.aux, trainer.feed.views(0).extras))
+
+    def _allot(self, *arguments, allot=seeding._allot):
+        sizes = allot(*arguments)
+        sizes[-1] = BLOCK * len(self.aux["deformation"]["actor_of_block"])
+        sizes[0] += CONFIG.max_splats - sizes.sum()
+        return sizes
+
+    def trained(self, part="whole", street=None, **changes):
+        street, log = (street, street.capture()) if street else (self.street, self.capture)
+        capture = dataclasses.replace(log.for_training(), **changes)
+        method = DriveMethod(without(part, CONFIG), self.trainer.method.setup)
+        # The step's shapes must stay: the pedestrian's slots, the labels' length, and sweeps, if only blank ones.
+        with mock.patch.object(seeding, "_allot", self._allot):
+            params, aux = method.init(capture, sample_views(capture, 1), 0)
+        state, tally = initial_state(method, params, aux | {"labels": self.aux["labels"]}, 0), Tally()
+        sweeps = method.extras(capture) or self.sweeps._replace(rays=np.full_like(self.sweeps.rays, UNKNOWN))
+        views = Feed(capture, steps=STEPS, downscale=1, seed=0, memory=2**30, extras=sweeps).views(0)
+        for step in range(STEPS):
+            state, (_, tally, _) = self.trainer.stepper(step, state, tally, views)
+        assert state.step == STEPS and not tally.skipped
+        drive = method.scene(*jax.device_get((state.params, state.aux)), capture.normalization)
+        return score(drive, street, log)
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    return Study(tmp_path_factory.mktemp("whole"))
+
+
+def test_actors_are_worth_5_db_on_their_pixels(study):
+    def buried(actor):
+        """No actors at all would be another program to compile."""
+        path = dataclasses.replace(actor.trajectory, positions=actor.trajectory.positions - np.array([0, 0, 100]))
+        return dataclasses.replace(actor, trajectory=path)
+
+    street = Street.build(StreetConfig(**SIZES))  # Here the ego is among the cars.
+    whole, static = study.trained(street=street), study.trained(street=street, actors=[*map(buried, street.actors)])
+    assert whole["moving actors, dB"] >= static["moving actors, dB"] + 5
+
+
+def test_deformation_is_worth_1_db_on_the_pedestrian(study):
+    assert study.whole["pedestrian, dB"] >= study.trained("deformation")["pedestrian, dB"] + 1
+
+
+def test_the_shutter_is_worth_2_db_on_sharp_views(study):
+    assert study.whole["sharp views, dB"] >= study.trained("shutter")["sharp views, dB"] + 2
+
+
+def test_lidar_halves_the_depth_error(study):
+    assert study.whole["depth error, m"] <= study.trained("lidar")["depth error, m"] / 2
+
+
+def test_refinement_halves_the_planted_error_of_held_out_positions(study):
+    held_out = study.capture.held_out_frames
+    planted = np.array([x.camera.position - study.street.true_camera(x).position for x in held_out])
+    assert study.whole["position error, m"] <= np.sqrt(np.square(planted).sum(axis=1).mean()) / 2
