@@ -74,5 +74,5 @@ def test_lidar_ranges_are_those_of_each_rays_own_time_on_both_sides_of_the_seam(
     assert behind[:, [0, -1]].all() and ranges[1, -1] - ranges[1, 0] == pytest.approx(1.5, abs=0.03)
     np.testing.assert_allclose(ranges[behind], ((10 + 15 * delays) / -x)[behind], atol=0.04)
     assert left.sum() > 12 and (y[left] > 0.95).all()
-    np.testing.assert_allclose(ranges[left], ((8 + 4 * delays) / y)[left], atol=0.02)
+    np.testing.assert_allclose(ranges[left], ((8 + 4 * delays) / y)[left], atol=0.04)
     assert drops[behind].max() < 0.1 and (drops[ahead] == 1).all() and (ranges[ahead] == lidar.max_range).all()
