@@ -36,7 +36,7 @@ class Camera:
     time: Values | float = 0.0
     readout: Values = dataclasses.field(default_factory=lambda: np.zeros(2))
     exposure_time: Values | float = 0.0
-    sensor: Values | int = -1
+    sensor: Values | float = -1.0  # a float, so that `jax.grad` takes a camera
 
     @property
     def position(self) -> Values:

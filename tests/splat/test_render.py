@@ -59,6 +59,11 @@ def test_the_gradient_to_the_pose_matches_finite_differences():
     assert abs(slope) > 1e-3
 
 
+def test_a_whole_camera_can_be_differentiated():
+    gradient = jax.grad(lambda camera: render(red_blobs((0, 0, 2)), camera).rgb.mean())
+    assert jax.eval_shape(gradient, CAMERA).world_from_camera.shape == (4, 4)
+
+
 def test_overflow_is_loud_and_a_growing_renderer_gets_past_it():
     crowd = red_blobs(*[(0, 0, 2)] * 100, scale=3)
     view = render(crowd, CAMERA)
