@@ -111,6 +111,7 @@ def test_no_kernels_means_no_second_run(tools, profile):
 
 
 def test_without_a_gpu_jax_traces_a_python_program(profile, monkeypatch, tmp_path):
+    monkeypatch.delenv("XLA_FLAGS", raising=False)  # The older emitters name their kernels otherwise.
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     script = tmp_path / "script.py"
     script.write_text("import sys, jax\nassert sys.argv[1:] == ['-x']\nprint(jax.lax.exp(jax.numpy.ones(10**6)))")
