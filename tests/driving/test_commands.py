@@ -14,6 +14,7 @@ from nerfjax.cli.main import main
 STORED = Path(__file__).parents[1] / "stored_runs/v1"
 
 
+@pytest.mark.slow
 def test_scores_come_with_their_split_cameras_and_size(tmp_path, capsys):
     run = shutil.copytree(STORED / "drive", tmp_path / "run")
     main(["eval", f"--run={run}"])
@@ -49,6 +50,7 @@ def test_only_a_drive_has_layers(tmp_path, capsys):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_ray_drop_is_learned():
     drive, capture = (
         nerfjax.Run(STORED / "drive").scene(),

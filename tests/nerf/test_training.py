@@ -37,6 +37,7 @@ def test_the_hash_field_learns_colour_alpha_and_depth(tmp_path):
 
 
 @pytest.mark.optimized
+@pytest.mark.slow
 def test_the_frequency_baseline_learns_an_unbounded_scene(tmp_path):
     capture = grey_capture(levels=[200] * 3, held_out_level=200, size=12)
     config = NerfConfig(field="frequency", samples=1024, rate=1e-3)
