@@ -38,7 +38,7 @@ def test_kernels_and_twin_agree_on_random_inputs(op, kernels):
     cotangent, tolerance = random_cotangent(case), TOLERANCE if case.tolerance == Case.tolerance else case.tolerance
     for _ in range(3):
         inputs = jax.tree.map(lambda x: np.asarray(x) * rng.uniform(0.9, 1, np.shape(x)), case.inputs)
-        if op == "project_adam":  # Its constants are the projection of these values, so only the running means may vary.
+        if op == "project_adam":  # Its constants are the projection of these values, so only the running means vary.
             inputs = (inputs[0]._replace(value=case.inputs[0].value),)
         shaken = dataclasses.replace(case, inputs=inputs)
         ours, twin = (evaluate(shaken, implemented(case.op, name), cotangent) for name in (kernels, "xla"))
