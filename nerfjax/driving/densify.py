@@ -57,5 +57,5 @@ def densify(
     logits = jnp.where(divided, logit(shared_opacity), jnp.where(alive, slots.opacity_logits, EMPTY_LOGIT))
     log_scales = slots.log_scales + jnp.where(divided, jnp.log(shrink), 0)
     slots = slots._replace(opacity_logits=logits, log_scales=log_scales).taken(source)
-    scatter = SCATTER * stretch(slots._asdict(), jax.random.normal(scatter_key, slots.means.shape), power=1)
+    scatter = SCATTER * stretch(slots._asdict(), jax.random.normal(scatter_key, slots.means.shape))
     return slots._replace(means=slots.means + jnp.where(reborn, scatter, 0)), source, divided | ~alive

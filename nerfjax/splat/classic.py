@@ -48,7 +48,7 @@ class Classic(Strategy):
         split = (divided & (size > self.config.split_scale))[source]
 
         params = slots.copy(params, source)
-        offsets = slots.stretch(params, jax.random.normal(key, params["means"].shape), power=1)
+        offsets = slots.stretch(params, jax.random.normal(key, params["means"].shape))
         ceiling = jnp.where(state.step % reset_interval == 0, logit(RESET_OPACITY), jnp.inf)
         params |= {
             "means": params["means"] + jnp.where(split, offsets, 0),

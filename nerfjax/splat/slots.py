@@ -69,9 +69,9 @@ def forget_momentum(state: TrainState, slots: Array) -> TrainState:
     return state._replace(opt_state=jax.tree.map(forget, state.opt_state))
 
 
-def stretch(params: Arrays, vectors: Array, power: int) -> Array:
-    """Multiplies [3, slots] vectors by each Gaussian's covariance (power 2) or its square root (power 1)."""
+def stretch(params: Arrays, vectors: Array) -> Array:
+    """Multiplies [3, slots] vectors by the square root of each Gaussian's covariance."""
     axes = rotation_columns(jnp.unstack(params["quats_wxyz"]))
-    scales = jnp.unstack(jnp.exp(power * params["log_scales"]))
+    scales = jnp.unstack(jnp.exp(params["log_scales"]))
     amounts = [scale * dot(axis, jnp.unstack(vectors)) for axis, scale in zip(axes, scales, strict=True)]
     return jnp.stack([dot(amounts, row) for row in zip(*axes, strict=True)])

@@ -74,18 +74,12 @@ def _load_view(views: Ref) -> list[Array]:
 
 def _load(refs: tuple[Ref, ...]) -> tuple[Any, ...]:
     """This program's block of each array, as nested lists of vectors."""
-
-    def rows(ref: Ref, *row: int) -> Any:
-        if len(row) < len(ref.shape) - 1:
-            return [rows(ref, *row, i) for i in range(ref.shape[len(row)])]
-        return ref[*row, _owned()]
-
-    return tuple(map(rows, refs))
+    return tuple(backend.load_nested(ref, _owned()) for ref in refs)
 
 
 def _store(refs: tuple[Ref, ...], values: tuple[Any, ...]) -> None:
-    for (array, *row), value in jax.tree.leaves_with_path(values):
-        refs[array.idx][*(key.idx for key in row), _owned()] = value
+    for ref, rows in zip(refs, values, strict=True):
+        backend.store_nested(ref, _owned(), rows)
 
 
 def _owned() -> Any:
