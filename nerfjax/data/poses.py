@@ -22,6 +22,7 @@ MIN_PHOTOS = 3
 ALL_PAIRS_UP_TO = 150
 NEIGHBOURS, LANDMARKS = 10, 100
 UPDATES = 20
+SEED = 0
 
 Report = Callable[[str, int, int], None]
 """Is told a stage's name, how much of it is done, and of how much."""
@@ -120,11 +121,13 @@ def _extract(
 def _match(pycolmap: Any, database: Path, pairs: list[tuple[int, int]], names: list[str], report: Report) -> None:
     listing = database.with_name("pairs.txt")
     options = pycolmap.ImportedPairingOptions(match_list_path=listing)
+    verification = pycolmap.TwoViewGeometryOptions()
+    verification.ransac.random_seed = SEED
     with _numbered(pycolmap, database) as numbers:
         known = [(numbers[names[a]], numbers[names[b]]) for a, b in pairs if {names[a], names[b]} <= numbers.keys()]
         for batch in _in_batches(known, "Matching pairs", report):
             listing.write_text("".join(f"{a} {b}\n" for a, b in batch))
-            pycolmap.match_image_pairs(database, pairing_options=options)
+            pycolmap.match_image_pairs(database, pairing_options=options, verification_options=verification)
 
 
 @contextlib.contextmanager
@@ -158,7 +161,7 @@ def _reconstruct(pycolmap: Any, database: Path, folder: Path, count: int, report
         database,
         folder,
         database.parent,
-        pycolmap.IncrementalPipelineOptions(random_seed=0),
+        pycolmap.IncrementalPipelineOptions(random_seed=SEED),
         initial_image_pair_callback=lambda: place(2),
         next_image_callback=lambda: place(placed + 1),
     )

@@ -5,23 +5,29 @@ import pytest
 from PIL import ExifTags, Image
 from scipy import ndimage
 from scipy.spatial import procrustes
+from scipy.spatial.transform import Rotation
 
 from nerfjax.cli.main import main
 from nerfjax.data.load import load_capture
 from nerfjax.data.poses import pairs_to_match
 from tests.data.tiny_captures import write_colmap_text, write_photos
 
-POSITIONS = np.array([[-0.6, 0, 0], [-0.3, 0.3, 0.1], [0, -0.2, 0], [0.3, 0.2, -0.2], [0.6, -0.1, 0.1]])
-WIDTH, HEIGHT = 200, 150
+POSITIONS = np.array([[-0.9, 0, 0], [-0.4, 0.6, 0.2], [0, -0.6, 0], [0.5, 0.5, -0.2], [0.9, -0.2, 0.2]])
+TARGETS = np.array([[0, 0.2, 2.5], [0.2, 0, 2.5], [-0.2, 0, 2.5], [0, -0.2, 2.5], [0.1, 0.1, 2.5]])
+WALLS = np.array([[0.9, 0.5, 1], [-0.9, 0.5, 1], [0, -1, 1]])
+WIDTH, HEIGHT, FOCAL = 200, 150, 240
 
 
-def photo_of_a_corner(position):
-    """Two blotchy walls, z = 3 - |x|, seen along z."""
+def photo_of_a_corner(position, target):
+    """Three blotchy walls that meet at z = 3.
+
+    Photos fix a focal length only if the camera turns between them, and not always towards the same point.
+    """
     texture = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(400, 400)), 2)
-    rows, columns = np.indices((HEIGHT, WIDTH))
-    rays = np.stack([(columns - WIDTH / 2) / 240, (rows - HEIGHT / 2) / 240, np.ones(rows.shape)], axis=-1)
-    depth = np.min([(3 - position @ normal) / (rays @ normal) for normal in ([0.7, 0, 1], [-0.7, 0, 1])], axis=0)
-    hits = position + depth[..., None] * rays
+    rows, columns = np.indices((HEIGHT, WIDTH)) + 0.5
+    rays = np.stack([columns - WIDTH / 2, rows - HEIGHT / 2, np.full(rows.shape, FOCAL)], axis=-1)
+    rays = rays @ Rotation.align_vectors([target - position], [[0, 0, 1]])[0].as_matrix().T
+    hits = position + np.min((3 - WALLS @ position) / (rays @ WALLS.T), axis=-1, keepdims=True) * rays
     levels = ndimage.map_coordinates(texture, [200 + 90 * hits[..., 1], 200 + 90 * hits[..., 0]], order=1)
     return Image.fromarray((128 + 400 * levels).clip(0, 255).astype(np.uint8))
 
@@ -37,8 +43,9 @@ def test_photos_are_posed_where_they_were_taken(tmp_path, capsys):
     photos, out, exif = tmp_path / "my photos", tmp_path / "out", Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     (photos / "left").mkdir(parents=True)
-    for name, position in zip(["a 1.JPG", "b.jpg", "c é.jpg", "d.jpg", "left/e.jpg"], POSITIONS, strict=True):
-        photo_of_a_corner(position).save(photos / name, quality=95, exif=exif)
+    names = ["a 1.JPG", "b.jpg", "c é.jpg", "d.jpg", "left/e.jpg"]
+    for name, position, target in zip(names, POSITIONS, TARGETS, strict=True):
+        photo_of_a_corner(position, target).save(photos / name, quality=95, exif=exif)
     write_photos(photos, "blank.jpg", "masks/b.png")
 
     main(["poses", f"--data={photos}", f"--out={out}"])
@@ -50,6 +57,7 @@ def test_photos_are_posed_where_they_were_taken(tmp_path, capsys):
     assert procrustes(POSITIONS, [camera.position for camera in cameras])[2] < 0.01
     assert {(camera.width, camera.height, *camera.intrinsics[2:]) for camera in cameras} == {(200, 150, 100, 75)}
     assert len({camera.intrinsics[0] for camera in cameras}) == 1 and len(capture.points) > 50
+    assert cameras[0].intrinsics[0] == pytest.approx(FOCAL, rel=0.02)
 
 
 def test_photos_with_nothing_in_common_leave_nothing_behind(tmp_path, capsys):
