@@ -1,15 +1,21 @@
 import json
 import struct
 import time
+import tracemalloc
 import zlib
 
 import numpy as np
 import pytest
 
-from nerfjax import limits
+from nerfjax import Gaussians, limits, read_splats
 from nerfjax.cli.main import main
+from nerfjax.data.formats.ply import write_ply
 from nerfjax.data.load import load_capture
 from nerfjax.errors import InputError
+from nerfjax.splat.formats import usd
+from nerfjax.splat.formats.stored import SplatFile
+from nerfjax.splat.motion import MovingSplats
+from nerfjax.splat.seeding import seed_gaussians
 from tests.data.tiny_captures import write_colmap_text, write_photos, write_transforms
 
 
@@ -62,6 +68,49 @@ def test_the_frame_limit_holds_for_text_and_is_itself_allowed(tmp_path, monkeypa
     write_colmap_text(tmp_path / "sparse", ["a.png", "b.png", "c.png"])
     with pytest.raises(InputError, match=r"images\.txt: 3 frames"):
         load_capture(tmp_path)
+
+
+@pytest.mark.parametrize(("name", "row_bytes"), [("a.ply", 4), ("a.splat", 32)])
+def test_too_many_splats_are_refused_before_any_is_read(tmp_path, name, row_bytes):
+    count = limits.MAX_SPLATS + 1
+    header = f"ply\nformat binary_little_endian 1.0\nelement vertex {count}\nproperty float x\nend_header\n"
+    with (tmp_path / name).open("wb") as file:
+        file.truncate(file.write(header.encode() if name == "a.ply" else b"") + row_bytes * count)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=f"{name}: 40,000,001 splats are over the limit"):
+            read_splats(tmp_path / name)
+        assert tracemalloc.get_traced_memory()[1] < 2**21
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_splat_limit_counts_all_of_a_usd_stage_before_any_is_read(tmp_path, monkeypatch):
+    pytest.importorskip("pxr")
+    five = Gaussians(np.eye(5, 3), np.ones((5, 4)), np.zeros((5, 3)), np.zeros(5), np.zeros((5, 1, 3)))
+    actor = MovingSplats("car", five, np.zeros(1), np.eye(4)[None])
+    usd.write(tmp_path / "a.usdz", SplatFile(five, False), [actor])
+    monkeypatch.setattr(limits, "MAX_SPLATS", 10)
+    assert len(read_splats(tmp_path / "a.usdz").gaussians.means) == 10
+    monkeypatch.setattr(limits, "MAX_SPLATS", 9)
+    monkeypatch.delattr(usd, "_read_field")
+    with pytest.raises(InputError, match=r"a\.usdz: 10 splats are over the limit"):
+        read_splats(tmp_path / "a.usdz")
+
+
+def test_twenty_million_seed_points_are_thinned_from_first_to_last(tmp_path):
+    count = 20_000_000
+    vertices = np.zeros(count, [("x", "f4"), ("y", "u1"), ("z", "u1")])
+    vertices["x"] = np.linspace(0, 10, count, dtype=np.float32)
+    write_ply(tmp_path / "points.ply", vertices)
+    write_photos(tmp_path, "a.png")
+    write_transforms(tmp_path / "transforms.json", ["a"], ply_file_path="points.ply")
+    capture = load_capture(tmp_path)
+    (tmp_path / "points.ply").unlink()
+    seeds = seed_gaussians(capture, [], cap=4000, sh_degree=0, opacity=0.5, seed=0)
+    assert (len(capture.points), len(seeds.means)) == (count, 2001) and np.isfinite(seeds.log_scales).all()
+    tenths, _ = np.histogram(capture.normalization.world_points(seeds.means)[:, 0], 10, (0, 10))
+    assert tenths.min() > 150
 
 
 @pytest.mark.parametrize("depth", [limits.MAX_NESTING + 1, 200_000])

@@ -1,11 +1,12 @@
 """Installs the last commit as a wheel and from git, on each Python, and runs the demo outside the checkout.
 
-It needs uv, and prints how long `--help` takes. Flags after `--` go to `nerfjax train`.
+It needs uv, and fails if `--help` takes a second or more. Flags after `--` go to `nerfjax train`.
 """
 
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import timeit
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 from absl import app, flags
 
 ROOT = Path(__file__).resolve().parents[1]
+LONGEST_HELP = 1.0
 
 
 def run(*command: str | Path, folder: Path) -> str:
@@ -25,6 +27,8 @@ def check(python: str, requirement: str, train_flags: list[str], folder: Path) -
     run("uv", "pip", "install", "--quiet", "--python=.venv", requirement, folder=folder)
     nerfjax = folder / ".venv/bin/nerfjax"
     seconds = min(timeit.repeat(lambda: run(nerfjax, "--help", folder=folder), number=1, repeat=5))
+    if seconds >= LONGEST_HELP:
+        sys.exit(f"{requirement} on {python}: the quickest of five runs of --help took {seconds:.2f} s.")
     run(nerfjax, "train", "--out=run", *train_flags, folder=folder)
     run(nerfjax, "export", "--run=run", "--out=scene.ply", folder=folder)
     record, metrics = (json.loads((folder / "run" / name).read_text()) for name in ("run.json", "metrics.json"))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from nerfjax import limits
 from nerfjax.data.checks import check_camera, check_lidar, check_trajectory, check_unique, checking, describe, finite
@@ -176,7 +177,8 @@ class Capture:
         centre = positions.mean(axis=0)
         unit = np.linalg.norm(positions - centre, axis=1).max()
         if len(self.points):
-            unit = max(unit, np.median(np.linalg.norm(self.points - centre, axis=1)) / 2)
+            distances = cdist(centre[None], self.points)  # with no copy of what may be millions of points
+            unit = max(unit, np.median(distances, overwrite_input=True) / 2)
         elif self.depth_range:
             unit = max(unit, np.sqrt(np.prod(self.depth_range)) / 2)
         x, y, z = (-centre).tolist()

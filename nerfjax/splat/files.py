@@ -5,8 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from nerfjax import limits
-from nerfjax.data.formats.blame import blaming
 from nerfjax.errors import InputError
 from nerfjax.splat.formats import dot_splat, ply, spz, usd
 from nerfjax.splat.formats.stored import SplatFile
@@ -18,10 +16,7 @@ _FORMATS = {".ply": ply, ".splat": dot_splat, ".spz": spz, ".usdz": usd}
 def read_splats(path: str | os.PathLike[str]) -> SplatFile:
     """Reads `.splat`, `.spz` or `.usdz`; any other name is read as PLY, plain or compressed."""
     path = Path(path)
-    splats = _FORMATS.get(path.suffix.lower(), ply).read(path)
-    with blaming(path):
-        limits.check_splats(len(splats.gaussians.means))
-    return splats
+    return _FORMATS.get(path.suffix.lower(), ply).read(path)
 
 
 def write_splats(path: str | os.PathLike[str], gaussians: Gaussians, *, antialiased: bool = False) -> None:

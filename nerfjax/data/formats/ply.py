@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -42,14 +42,18 @@ class _Element:
     has_lists: bool = False
 
 
-def read_ply(path: str | os.PathLike[str]) -> Ply:
-    """Reads a binary or ASCII file, up to its first element with list properties (a mesh's faces)."""
+def read_ply(path: str | os.PathLike[str], check_count: Callable[[int], None] = lambda count: None) -> Ply:
+    """Reads a binary or ASCII file, up to its first element with list properties (a mesh's faces).
+
+    `check_count` may refuse the number of rows in the longest table, before any is read.
+    """
     path = Path(path)
     with blaming(path), path.open("rb") as file:
         encoding, declared, comments = _read_header(file)
         tables = list(itertools.takewhile(lambda element: not element.has_lists, declared))
         if any(element.name == "vertex" for element in declared[len(tables) :]):
             raise ValueError("list properties are only supported in elements that follow the vertices")
+        check_count(max((table.count for table in tables), default=0))
         return Ply({table.name: _read_table(file, table, encoding) for table in tables}, comments)
 
 

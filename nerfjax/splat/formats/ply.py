@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nerfjax import limits
 from nerfjax.data.formats.blame import blaming
 from nerfjax.data.formats.ply import read_ply, write_ply
 from nerfjax.splat.formats import stored
@@ -45,7 +46,7 @@ def write(path: Path, splats: SplatFile) -> None:
 
 def read(path: Path) -> SplatFile:
     """Reads properties by name, from a binary, ASCII or compressed file with harmonics of degree 0 to 3."""
-    ply = read_ply(path)
+    ply = read_ply(path, limits.check_splats)
     with blaming(path):
         if "vertex" not in ply.elements:
             raise ValueError("this PLY file has no vertices, so it holds no splats.")

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
-from nerfjax import environment
+from nerfjax import environment, limits
 from nerfjax.data.formats.blame import blaming
 from nerfjax.data.formats.replacing import replacing
 from nerfjax.splat.formats import stored
@@ -63,10 +63,11 @@ def read(path: Path) -> SplatFile:
             stage = pxr.Usd.Stage.Open(str(path))
             time = stage.GetStartTimeCode()
             fields = [pxr.UsdGeom.Xformable(prim) for prim in stage.Traverse() if prim.GetTypeName() == _FIELD]
+            fields = [field for field in fields if field.ComputeVisibility(time) != pxr.UsdGeom.Tokens.invisible]
+            limits.check_splats(sum(len(_values(field.GetPrim(), "positions", time)) for field in fields))
             parts = [
                 moved(_read_field(field.GetPrim(), time), np.array(field.ComputeLocalToWorldTransform(time)).T)
                 for field in fields
-                if field.ComputeVisibility(time) != pxr.UsdGeom.Tokens.invisible
             ]
         except pxr.Tf.ErrorException:
             raise ValueError("OpenUSD cannot read this package; it is damaged") from None
@@ -127,14 +128,19 @@ def _define_actors(stage: Any, actors: Sequence[MovingSplats]) -> None:
         visibility.Set(pxr.UsdGeom.Tokens.invisible, codes[-1] + _INSTANT)
 
 
+def _values(prim: Any, name: str, time: float) -> Any:
+    """An attribute in single or in half precision. OpenUSD maps a large one from the file, and copies nothing."""
+    for values in (prim.GetAttribute(spelling).Get(time) for spelling in (name, f"{name}h")):
+        if values is not None:
+            return values
+    raise ValueError(f"{prim.GetPath()} lacks {name}")
+
+
 def _read_field(prim: Any, time: float) -> Gaussians:
     def table(name: str, *shape: int) -> np.ndarray:
-        """Each attribute may be in single or in half precision."""
-        for values in (prim.GetAttribute(spelling).Get(time) for spelling in (name, f"{name}h")):
-            if values is not None:
-                with blaming(f"{prim.GetPath()}.{name}"):
-                    return np.array(values).astype(np.float32).reshape(shape)
-        raise ValueError(f"{prim.GetPath()} lacks {name}")
+        values = _values(prim, name, time)
+        with blaming(f"{prim.GetPath()}.{name}"):
+            return np.array(values).astype(np.float32).reshape(shape)
 
     means, degree = table("positions", -1, 3), prim.GetAttribute(_DEGREE).Get()
     if not 0 <= degree <= 3:
