@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -11,10 +12,22 @@ import nerfjax
 from nerfjax.cli.main import main
 from nerfjax.data.demo import demo_capture
 
-pytestmark = pytest.mark.optimized
-
 SHIFT, SCALE = np.array([4e5, -3e6, 20.0]), 7.0
 SMALL = ["--splat.max_splats=600", "--splat.sh_degree=1", "--background=black"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def optimized_steps():
+    """Only the step runs often enough to repay the slower compilation."""
+    plain, optimizing = jax.stages.Lowered.compile, {"xla_backend_optimization_level": 1}
+
+    def compile(lowered):
+        is_step = "train_step" in lowered.as_text().partition("\n")[0]
+        return plain(lowered, optimizing if is_step else None)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jax.stages.Lowered, "compile", compile)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +90,7 @@ def test_a_fly_through_needs_no_cameras(run, tmp_path):
 
 
 def test_the_classic_strategy_densifies_and_learns(data, tmp_path):
-    main(["train", f"--data={data}", f"--out={tmp_path}", "--steps=400", "--splat.strategy=classic", *SMALL])
+    main(["train", f"--data={data}", f"--out={tmp_path}", "--steps=200", "--splat.strategy=classic", *SMALL])
     counts = [json.loads(line)["splats"] for line in (tmp_path / "log.jsonl").read_text().splitlines()]
     assert 2 * counts[0] < counts[-1] <= 600
     assert read(tmp_path / "metrics.json")["psnr"] > 20

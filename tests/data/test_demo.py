@@ -7,6 +7,8 @@ from nerfjax.data.demo.shapes import Box, Cylinder, Sphere
 from nerfjax.data.demo.vector import Vector
 from nerfjax.errors import InputError
 
+pytestmark = pytest.mark.optimized
+
 SIZE, VIEWS = 96, 9
 
 

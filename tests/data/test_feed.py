@@ -1,3 +1,4 @@
+import contextlib
 import tracemalloc
 from pathlib import Path
 
@@ -66,6 +67,15 @@ def test_mixed_sizes_are_padded_and_masked_with_their_own_intrinsics(memory):
     assert found == {(256, 0, 8), (144, 2, 2 + 6)}
 
 
+def times_open(file):
+    """Other threads of the process open and close files of their own at any time."""
+    count = 0
+    for descriptor in Path("/dev/fd").iterdir():
+        with contextlib.suppress(OSError):
+            count += descriptor.samefile(file)
+    return count
+
+
 @pytest.mark.optimized
 @pytest.mark.parametrize("memory", [1e9, 0], ids=["resident", "streamed"])
 def test_the_host_holds_few_photos_at_a_time_and_closes_their_files(tmp_path, monkeypatch, memory):
@@ -78,14 +88,15 @@ def test_the_host_holds_few_photos_at_a_time_and_closes_their_files(tmp_path, mo
         feed = Feed(capture, steps=count, downscale=1, seed=0, memory=memory)
         assert all(feed.views(step).images.shape[1] == 128 for step in range(count))
         feed.close()
-        return len([*Path("/dev/fd").iterdir()])
 
-    open_files = deal_an_epoch()  # This one compiles.
+    deal_an_epoch()  # This one compiles.
     tracemalloc.start()
-    still_open, (_, peak) = deal_an_epoch(), tracemalloc.get_traced_memory()
+    deal_an_epoch()
+    _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < count * 128 * 128 * 4 / 3
-    assert still_open <= open_files
+    with (tmp_path / "a.jpg").open():
+        assert times_open(tmp_path / "a.jpg") == 1
 
 
 def test_extras_go_to_the_device_once():

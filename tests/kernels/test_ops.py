@@ -14,12 +14,14 @@ from tools.compile_for_gpu import kernels_of, targeting_gpu
 TOLERANCE = 2e-4
 CHECKS = [(op, name) for op, cases in ops().items() for name in cases.CHECKS]
 KERNELS = ["interpret", pytest.param("pallas", marks=pytest.mark.gpu)]
+# These programs are long and run for milliseconds. A GPU ignores both options.
+QUICKLY = {"xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE", "xla_cpu_parallel_codegen_split_count": 1}
 
 
 @pytest.mark.parametrize("kernels", KERNELS)
 @pytest.mark.parametrize(("op", "name"), CHECKS)
 def test_kernels_twin_and_oracle_agree(op, name, kernels):
-    case = ops()[op].CHECKS[name]()
+    case = check(op, name)
     cotangent = random_cotangent(case)
     with jax.enable_x64():
         expected = evaluate(case, getattr(oracles, op), cotangent, np.float64)
@@ -34,7 +36,7 @@ def test_kernels_twin_and_oracle_agree(op, name, kernels):
 @pytest.mark.parametrize("op", ops())
 def test_kernels_and_twin_agree_on_random_inputs(op, kernels):
     """They have the shapes of the op's first check, so nothing compiles again."""
-    case, rng = next(iter(ops()[op].CHECKS.values()))(), np.random.default_rng(1)
+    case, rng = first_check(op), np.random.default_rng(1)
     cotangent, tolerance = random_cotangent(case), TOLERANCE if case.tolerance == Case.tolerance else case.tolerance
     for _ in range(3):
         inputs = jax.tree.map(lambda x: np.asarray(x) * rng.uniform(0.9, 1, np.shape(x)), case.inputs)
@@ -47,7 +49,7 @@ def test_kernels_and_twin_agree_on_random_inputs(op, kernels):
 
 @pytest.mark.parametrize("op", ops())
 def test_kernels_lower_for_cuda(op):
-    function, arguments = kernels_of(next(iter(ops()[op].CHECKS.values()))())
+    function, arguments = kernels_of(first_check(op))
     with targeting_gpu():
         lowered = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",))
     assert "xla.gpu.triton" in lowered.as_text()
@@ -55,15 +57,24 @@ def test_kernels_lower_for_cuda(op):
 
 def test_the_checks_are_as_awkward_as_their_names_say():
     def bins(name):
-        return ops()["composite"].CHECKS[name]().constants[0]
+        return check("composite", name).constants[0]
 
     assert bins("nothing_visible").demand == 0
     assert np.diff(bins("empty_tiles").starts).min() == 0 < bins("empty_tiles").demand
     assert np.diff(bins("long_faint_tiles").starts).max() > 128
     assert bins("opaque").demand <= len(bins("opaque").splat_ids)
     assert bins("overflow_one_channel").demand > len(bins("overflow_one_channel").splat_ids)
-    opaque = ops()["composite"].CHECKS["opaque"]()
+    opaque = check("composite", "opaque")
     assert opaque.inputs[0].opacities.max() > 0.999
+
+
+@functools.cache
+def check(op, name):
+    return ops()[op].CHECKS[name]()
+
+
+def first_check(op):
+    return check(op, next(iter(ops()[op].CHECKS)))
 
 
 @functools.cache
@@ -74,20 +85,26 @@ def implemented(op, implementation):
 def random_cotangent(case):
     if case.backward is None:
         return None
-    shapes = jax.eval_shape(functools.partial(case.run, implementation="xla"), case.inputs, case.constants)
+    shapes = forward.eval_shape(implemented(case.op, "xla"), tuple(case.options.items()), case.inputs, case.constants)
     rng = np.random.default_rng(0)
     return jax.tree.map(lambda x: rng.normal(size=x.shape).astype(x.dtype), shapes)
 
 
 def evaluate(case, function, cotangent, dtype=np.float32):
     inputs, cotangent = jax.tree.map(lambda x: np.asarray(x, dtype), (case.inputs, cotangent))
+    arguments = function, tuple(case.options.items()), inputs, case.constants
     if cotangent is not None:
-        return jax.device_get(with_gradients(function, tuple(case.options.items()), inputs, case.constants, cotangent))
-    function = function if dtype == np.float64 else jax.jit(function, static_argnames=tuple(case.options))
-    return jax.device_get(jax.jit(case.comparable)(function(*inputs, *case.constants, **case.options)))
+        return jax.device_get(with_gradients(*arguments, cotangent))
+    result = function(*inputs, *case.constants, **case.options) if dtype == np.float64 else forward(*arguments)
+    return jax.device_get(jax.jit(case.comparable)(result))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1), compiler_options=QUICKLY)
+def forward(function, options, inputs, constants):
+    return function(*inputs, *constants, **dict(options))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1), compiler_options=QUICKLY)
 def with_gradients(function, options, inputs, constants, cotangent):
     result, vjp = jax.vjp(lambda *inputs: function(*inputs, *constants, **dict(options)), *inputs)
     return {"result": result, "gradients": vjp(cotangent)}

@@ -118,7 +118,7 @@ def test_a_jax_profiler_trace_gives_time_by_stage(tmp_path):
     (tmp_path / "hlo").mkdir()
     (tmp_path / "hlo/step.txt").write_text(step.as_text())
     (tmp_path / "context.json").write_text('{"steps": 1}')
-    with jax.profiler.trace(tmp_path / "trace"):
+    with jax.profiler.trace(tmp_path / "trace", profiler_options=jax.profiler.ProfileOptions()):
         jax.block_until_ready(step(x))
     write_report(next(tmp_path.rglob("*.xplane.pb")), tmp_path)
     report = json.loads((tmp_path / "report.json").read_bytes())
