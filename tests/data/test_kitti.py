@@ -85,6 +85,7 @@ def test_a_root_with_several_drives_names_them_and_any_part_chooses_one(tmp_path
         (write_raw, "calib_cam_to_cam.txt", 30, "has no P_rect_02"),
         (write_raw, "tracklet_labels.xml", 200, "not whole XML"),
         (write_raw, "oxts/timestamps.txt", 36, "line 2"),
+        (write_raw, "oxts/timestamps.txt", 0, "empty"),
         (write_tracking, "calib/0001.txt", None, "calibration is missing"),
         (write_tracking, "calib/0001.txt", -9, "Tr_imu_velo: expected 12 numbers"),
         (write_tracking, "oxts/0001.txt", None, "GPS/IMU record is missing"),
@@ -93,6 +94,7 @@ def test_a_root_with_several_drives_names_them_and_any_part_chooses_one(tmp_path
         (write_tracking, "000002.bin", 0, "cut short: 0 bytes"),
         (write_odometry, "calib.txt", None, "calibration is missing"),
         (write_odometry, "poses/00.txt", None, "trajectory is missing"),
+        (write_odometry, "poses/00.txt", 0, "empty"),
         (write_odometry, "times.txt", 13, "1 times for 4 poses"),
     ],
 )

@@ -26,6 +26,8 @@ def read(sequence: Path) -> DriveLog:
     own = sequence / "poses.txt"
     file = require(own if own.is_file() and not listed.is_file() else listed, "trajectory", "odometry poses")
     rows = read_lines(file, lambda words: rigid(numbers(words, 12).reshape(3, 4))).values()
+    if not rows:
+        raise InputError(f"{file}: the file is empty. Restore it")
     ego_poses = {number: np.asarray(poses.compose(pose, rectified_from_ego)) for number, pose in enumerate(rows)}
     clock = require(sequence / "times.txt", "list of times", "odometry calibration")
     times = dict(enumerate(read_table(clock, 1)[:, 0].tolist()))

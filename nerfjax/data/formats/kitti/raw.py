@@ -73,8 +73,10 @@ def _clocks(drive: Path, frames: int) -> dict[str, dict[int, float]]:
         file.parent.name: read_lines(file, lambda words: np.datetime64("T".join(words), "ns"))
         for file in drive.glob("*/timestamps.txt")
     }
-    if not stamps.get("oxts"):
+    if "oxts" not in stamps:
         return {}
+    if not stamps["oxts"]:
+        raise InputError(f"{drive / 'oxts/timestamps.txt'}: the file is empty. Restore it, or remove it for 10 Hz")
     start, frames = min(stamps["oxts"].values()), max(frames, *map(len, stamps.values()))
     # A blank line stands for a frame that the sensor missed, unless every frame has a time without it.
     return {
