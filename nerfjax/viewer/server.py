@@ -1,12 +1,15 @@
 """Starts and stops the viser server, which carries controls and pictures to the browser."""
 
 import contextlib
+import http
 import io
 import ipaddress
 import logging
+import re
 import socket
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 from nerfjax import environment
 from nerfjax.data.formats.blame import blaming
@@ -14,6 +17,7 @@ from nerfjax.data.formats.blame import blaming
 logger = logging.getLogger(__name__)
 
 LOOPBACK, PORT = "127.0.0.1", 8080
+_LOOPBACK_HOST = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?")
 
 
 @contextlib.contextmanager
@@ -26,7 +30,8 @@ def serving(host: str = LOOPBACK, port: int = PORT) -> Iterator[Any]:
             probe.bind(address)
     ip = ipaddress.ip_address(address[0])
 
-    with contextlib.redirect_stdout(io.StringIO()):  # It prints a banner however quiet it is told to be.
+    # It prints a banner however quiet it is told to be.
+    with contextlib.redirect_stdout(io.StringIO()), _refusing_other_pages(ip.is_loopback):
         server = viser.ViserServer(str(ip), port, label="nerfjax is loading", verbose=False)
     try:
         # Any page could otherwise have viser publish the scene through its public relay.
@@ -39,3 +44,21 @@ def serving(host: str = LOOPBACK, port: int = PORT) -> Iterator[Any]:
     finally:
         with contextlib.redirect_stdout(io.StringIO()):
             server.stop()
+
+
+def _refusing_other_pages(on_loopback: bool) -> contextlib.AbstractContextManager[Any]:
+    """A browser lets any page open a websocket. viser has no setting against that, so its `serve` is wrapped."""
+    from websockets.asyncio import server
+
+    def serve(*arguments: Any, process_request: Any, serve: Any = server.serve, **options: Any) -> Any:
+        def screen(connection: Any, request: Any) -> Any:
+            host, origin = request.headers.get("Host", ""), request.headers.get("Origin")
+            # Another site can point its own name at this machine, and then the two agree.
+            is_ours = _LOOPBACK_HOST.fullmatch(host) or not on_loopback
+            if origin is None or (is_ours and origin.partition("://")[2] == host):
+                return process_request(connection, request)
+            return connection.respond(http.HTTPStatus.FORBIDDEN, "Only the viewer's own page may connect.\n")
+
+        return serve(*arguments, process_request=screen, **options)
+
+    return mock.patch.object(server, "serve", serve)

@@ -1,7 +1,9 @@
 """The viewer's decisions, with a stand-in for the browser."""
 
+import contextlib
 import socket
 import sys
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
@@ -52,6 +54,22 @@ def test_new_checkpoints_are_followed_without_compiling(server, client, tmp_path
 def test_it_listens_on_loopback_and_steps_past_a_taken_port(server):
     with serving(port=server.get_port()) as second:
         assert second.get_host() == "127.0.0.1" and second.get_port() > server.get_port()
+
+
+@pytest.mark.parametrize(
+    ("host", "origin", "status"),
+    [
+        ("localhost:9000", "http://localhost:9000", 101),  # through a tunnel
+        ("127.0.0.1:8080", "https://other.example", 403),
+        ("other.example:8080", "http://other.example:8080", 403),
+    ],
+)
+def test_only_its_own_page_may_open_the_websocket(server, host, origin, status):
+    headers = {"Host": host, "Origin": origin, "Connection": "Upgrade", "Upgrade": "websocket"}
+    headers |= {"Sec-WebSocket-Version": "13", "Sec-WebSocket-Key": "A" * 22 + "=="}
+    with contextlib.closing(HTTPConnection("127.0.0.1", server.get_port(), timeout=10)) as connection:
+        connection.request("GET", "/", headers=headers)
+        assert connection.getresponse().status == status
 
 
 def test_an_address_that_cannot_be_used_is_named(monkeypatch):
