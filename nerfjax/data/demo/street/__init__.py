@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import jax
@@ -27,6 +27,7 @@ _DELAYS = np.array([-0.025, 0, 0.025])
 _CAMERA_YAWS = {"front": 0, "front_right": -50, "front_left": 50, "back_right": -115, "back_left": 115, "back": 180}
 _FOCAL_IN_WIDTHS = 0.75
 _SHARP_SAMPLES, _BLURRED_SAMPLES = 5, 13
+_REMEMBERED_MOMENTS = 256
 _NOISE_FRAMES = 1.5  # a navigation system's error drifts; it does not jump
 _NOISE_RADIANS_PER_METRE = np.radians(3)
 
@@ -139,7 +140,12 @@ class Street:
         ego_from_sensor = poses.compose(poses.invert(self.ego.at(time)), world_from_sensor)
         return _moving(poses.compose(self.ego.at(time + _DELAYS), ego_from_sensor))
 
-    def _solids(self, time: float) -> Solids:
+    @functools.cached_property
+    def _solids(self) -> Callable[[float], Solids]:
+        """A frame's sensors share them, since placing them is most of the host's work for a photo."""
+        return functools.lru_cache(_REMEMBERED_MOMENTS)(self._place_solids)
+
+    def _place_solids(self, time: float) -> Solids:
         parts, moments = [*layout.scenery(layout.SPEED * self.times[-1])], time + _DELAYS
         unit_from_world, instances = [np.stack([layout.placements(parts)] * len(moments))], [0] * len(parts)
         for actor in self.actors:

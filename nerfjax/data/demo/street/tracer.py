@@ -7,7 +7,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +28,7 @@ _GAMMA = 2.2
 _TOWARDS_SUN = (-0.53, 0.38, 0.76)
 _SUN, _AMBIENT = 0.5, 0.6
 _PADDING = 64  # the count of solids is rounded up to a multiple, so that traffic that comes and goes compiles nothing
+_GPU_GROUP = 4  # solids to a turn of the loop. On a GPU each turn reads every ray from memory, and waits for the host
 
 
 class Moving(NamedTuple):
@@ -168,19 +169,25 @@ def _joined(batches: list[_Hits], shape: tuple[int, ...]) -> _Hits:
 @jax.jit
 def _trace(solids: Solids, rays: _Rays) -> _Hits:
     origin, direction, delay = rays
+    group = _GPU_GROUP if jax.default_backend() == "gpu" else 1
 
     def unit_from_world(index: Array) -> Moving:
         return Moving(*(maps[..., index] for maps in solids.unit_from_world))
 
-    def try_solid(shape: Shape, index: Array, nearest: tuple[Array, Array]) -> tuple[Array, Array]:
-        to_unit = unit_from_world(index)
-        distance = shape.distance(to_unit.point(origin, delay), to_unit.direction(direction, delay))
-        return jnp.minimum(distance, nearest[0]), jnp.where(distance < nearest[0], index, nearest[1])
+    def try_group(shape: Shape, first: Array, stop: Array, turn: Array, nearest: tuple[Array, Array]) -> Any:
+        indices = jnp.minimum(first + group * turn + jnp.arange(group), stop - 1)
+        members = (jnp.unstack(x, axis=-1) for x in (indices, *unit_from_world(indices)))
+        for index, *maps in zip(*members, strict=True):
+            to_unit = Moving(*maps)
+            distance = shape.distance(to_unit.point(origin, delay), to_unit.direction(direction, delay))
+            nearest = jnp.minimum(distance, nearest[0]), jnp.where(distance < nearest[0], index, nearest[1])
+        return nearest
 
     nearest = jnp.full_like(delay, jnp.inf), jnp.zeros(delay.shape, jnp.int32)
     for kind, shape in enumerate(_SHAPES):
         first, stop = solids.bounds[kind : kind + 2]
-        nearest = jax.lax.fori_loop(first, stop, functools.partial(try_solid, shape), nearest)
+        turns = (stop - first + group - 1) // group
+        nearest = jax.lax.fori_loop(0, turns, functools.partial(try_group, shape, first, stop), nearest)
     seen, index = jnp.isfinite(nearest[0]), nearest[1]
     distance, to_unit = jnp.where(seen, nearest[0], 0), unit_from_world(index)
 
