@@ -21,7 +21,7 @@ from absl import flags as absl_flags
 from absl import logging as absl_logging
 
 import nerfjax
-from nerfjax.errors import InputError
+from nerfjax.errors import InputError, cause_and_fix
 from nerfjax.limits import MAX_NESTING
 
 _COMMANDS = {
@@ -63,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     except FileExistsError as error:
         _exit(f"{error.filename}: is a file, and a folder is needed. Choose another --out.")
     except OSError as error:
-        _exit(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        _exit(f"{error.filename}: {cause_and_fix(error)}" if error.filename else cause_and_fix(error))
     except (MemoryError, RuntimeError, ValueError) as error:  # JAX reports a failed allocation as any of these
         if not (isinstance(error, MemoryError) or re.search("RESOURCE_EXHAUSTED|OUT_OF_MEMORY", str(error))):
             raise

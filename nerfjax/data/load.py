@@ -10,7 +10,7 @@ from nerfjax.data.formats import colmap, kitti, llff, ncore, transforms
 from nerfjax.data.formats.drive_log import DriveLog
 from nerfjax.data.formats.listing import Listing
 from nerfjax.data.formats.photos import is_image, photo_folder
-from nerfjax.errors import InputError
+from nerfjax.errors import InputError, cause_and_fix
 from nerfjax.geometry.camera import Camera
 
 _FORMATS = (ncore, transforms, colmap, llff, kitti)  # in order of precedence, for folders that hold several
@@ -59,7 +59,7 @@ def _read(path: Path) -> Listing | DriveLog:
             if listing := reader.read(path):
                 return listing
     except OSError as error:
-        raise InputError(f"{error.filename or path}: {error.strerror}") from error
+        raise InputError(f"{error.filename or path}: {cause_and_fix(error)}") from error
     looked_for = "; ".join(reader.LOOKS_FOR for reader in _FORMATS)
     if any(map(is_image, photo_folder(path).glob("*"))):
         raise InputError(

@@ -177,7 +177,10 @@ class Scenario:
             file = Path(source).expanduser()
             with blaming(file):
                 self.name, self.folder = str(file), file.parent
-                self._document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+                try:
+                    self._document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+                except tomllib.TOMLDecodeError as error:
+                    raise InputError(f"not valid TOML: {error}. Correct it") from error
         with blaming(self.name):
             limits.check_nesting(self._document)
             first = read_table(Edits, self._document, ())

@@ -112,6 +112,8 @@ def test_a_bad_flagfile_is_named(command, capsys, tmp_path, text, encoding, expe
         (InputError("[bold]a.json: truncated"), 1, "[bold]a.json: truncated"),
         (FileExistsError(17, "File exists", "notes.txt"), 1, "notes.txt: is a file"),
         (OSError(28, "No space left on device", "run/log"), 1, "run/log: No space left on device"),
+        (OSError(13, "Permission denied", "/runs"), 1, "/runs: Permission denied. Change its permissions"),
+        (OSError("no errno"), 1, "no errno"),
         (KeyboardInterrupt(), 130, "interrupted"),
         (jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory"), 1, "--splat.max_splats"),
         (ValueError("INTERNAL: CUDA_ERROR_OUT_OF_MEMORY"), 1, "--nerf.samples"),

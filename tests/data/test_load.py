@@ -10,6 +10,7 @@ from nerfjax.data.load import load_capture
 from nerfjax.errors import InputError
 from nerfjax.geometry.lens import distort
 from tests.data.tiny_captures import names, write_colmap_text, write_photos, write_transforms
+from tests.data.tiny_kitti import write_tracking
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
 needs_shared_data = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the real captures")
@@ -96,6 +97,23 @@ def test_a_wrong_path_says_what_was_looked_for(tmp_path):
         load_capture(tmp_path)
     with pytest.raises(InputError, match="nowhere: No such file"):
         load_capture(tmp_path / "nowhere")
+
+
+@pytest.fixture
+def captures(tmp_path):
+    write_photos(tmp_path, "json/images/a.png", "colmap/images/a.png")
+    write_transforms(tmp_path / "json/transforms.json", ["images/a.png"])
+    write_colmap_text(tmp_path / "colmap/sparse/0", ["a.png"])
+    write_tracking(tmp_path / "kitti")
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", ["transforms.json", "images.txt", "points3D.txt", "calib/0001.txt"])
+def test_text_in_another_encoding_is_named_with_its_fix(captures, name):
+    (file,) = captures.rglob(name)
+    file.write_text(file.read_text(), encoding="utf-16")
+    with pytest.raises(InputError, match=f"{name}: .*Save it as UTF-8"):
+        load_capture(captures / file.relative_to(captures).parts[0])
 
 
 @needs_shared_data

@@ -130,7 +130,8 @@ def test_bad_settings_name_the_file_and_the_cause(file, frame, shared, cause):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [('{"frames": [{', "JSON"), ("[]", '"frames" list'), ('{"frames": []}', "no frames")]
+    ("text", "cause"),
+    [('{"frames": [{', "JSON"), ("", "empty"), ("[]", '"frames" list'), ('{"frames": []}', "no frames")],
 )
 def test_bad_documents_are_named(file, text, cause):
     file.write_text(text)

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from nerfjax.errors import InputError
+from nerfjax.errors import InputError, cause_and_fix
 from nerfjax.limits import MAX_NESTING
 
 
@@ -14,8 +14,10 @@ def blaming(place: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"{place}: {error.strerror or error}") from error
+        raise InputError(f"{place}: {cause_and_fix(error)}") from error
     except RecursionError:
         raise InputError(f"{place}: it is nested beyond the limit of {MAX_NESTING} levels") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{place}: it is not UTF-8 text ({error.reason}). Save it as UTF-8, or restore it") from error
     except (ValueError, OverflowError) as error:
         raise InputError(f"{place}: {error}") from error

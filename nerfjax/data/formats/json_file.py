@@ -6,11 +6,15 @@ from typing import Any
 
 from nerfjax import limits
 from nerfjax.data.formats.blame import blaming
+from nerfjax.errors import InputError
 
 
 def read_json(file: Path) -> Any:
     with blaming(file):
-        with blaming("not valid UTF-8 JSON"):
+        try:
             document = json.loads(file.read_text(encoding="utf-8-sig"))
+        except json.JSONDecodeError as error:
+            cause = error if error.doc.strip() else "the file is empty"
+            raise InputError(f"not valid JSON: {cause}. Correct it, or restore it") from error
         limits.check_nesting(document)
     return document

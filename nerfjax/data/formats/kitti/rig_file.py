@@ -10,6 +10,7 @@ import numpy as np
 from nerfjax.data.checks import check_pose
 from nerfjax.data.drive import Rig
 from nerfjax.data.formats.blame import blaming
+from nerfjax.data.formats.json_file import read_json
 from nerfjax.errors import InputError
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.lidar import Lidar
@@ -43,8 +44,8 @@ class RigFile:
 
     @classmethod
     def read(cls, file: Path) -> Self:
+        record = read_json(file)
         with blaming(file):
-            record = json.loads(file.read_text(encoding="utf-8-sig"))
             try:
                 cameras = {name: Camera(**_fields(entry)) for name, entry in record["cameras"].items()}
                 lidars = {name: Lidar(**_fields(entry)) for name, entry in record["lidars"].items()}
