@@ -9,6 +9,7 @@ import contextlib
 import difflib
 import importlib
 import logging
+import os
 import re
 import shutil
 import sys
@@ -122,6 +123,20 @@ def _parse(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
         raise InputError(f"missing {' and '.join(missing)}." if missing else f"{error}".rstrip(".") + ".") from None
     if stray:
         raise InputError(f"unexpected argument {stray[0]!r}. Every setting is a flag, as in --name=value.")
+    for name in flags:
+        if isinstance(value := flags[name].value, str):
+            # As from a shell variable that is not set. It would mean the demo, or the working folder.
+            if not value and (name == "data" or _is_required(flags[name])):
+                raise InputError(f"--{name} is empty. Give it a value.")
+            _expand_home(value)
+
+
+def _expand_home(path: str) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        rest = path[1:].lstrip("/\\")
+        raise InputError(f"{path}: no such home folder. Write ~/{rest} for your own, or give the whole path.") from None
 
 
 def _is_required(flag: absl_flags.Flag) -> bool:
@@ -148,12 +163,13 @@ def _with_flagfiles_first(arguments: list[str], including: tuple[Path, ...] = ()
         filename = value if equals else next(remaining, "")
         if not filename:
             raise InputError("--flagfile needs a file.")
-        path = Path(filename).expanduser()
-        if path.resolve() in including:
+        path = _expand_home(filename)
+        real = Path(os.path.realpath(path))  # `resolve` raises RuntimeError on a loop of links before Python 3.13
+        if real in including:
             raise InputError(f"{path}: this flag file includes itself.")
         if len(including) == MAX_NESTING:
             raise InputError(f"{path}: flag files are nested beyond the limit of {MAX_NESTING} levels.")
-        from_files += _with_flagfiles_first(_read_flagfile(path), (*including, path.resolve()))
+        from_files += _with_flagfiles_first(_read_flagfile(path), (*including, real))
     return from_files + others
 
 
@@ -162,11 +178,16 @@ def _read_flagfile(path: Path) -> list[str]:
         lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
     except UnicodeDecodeError:
         raise InputError(f"{path}: a flag file must be UTF-8 text.") from None
-    lines = [line for line in lines if line and not line.startswith(("#", "//"))]
-    for line in lines:
-        if not line.startswith("-") or " " in line.partition("=")[0]:
-            raise InputError(f"{path}: cannot read {line!r}. Write one --name=value on each line.")
-    return lines
+    return [_flag_on(line, path) for line in lines if line and not line.startswith(("#", "//"))]
+
+
+def _flag_on(line: str, path: Path) -> str:
+    """Lines get pasted from a shell, whose quotes, comments and further flags must not become part of a path."""
+    name, equals, value = line.partition("=")
+    quoted = re.fullmatch(r"""(["'])((?:(?!\1).)*)\1""", value)
+    if not name.startswith("-") or " " in name or (not quoted and re.search(r"\s(#\s|--\w|\\$)", value)):
+        raise InputError(f"{path}: cannot read {line!r}. Write one --name=value on each line, with nothing after it.")
+    return name + equals + (quoted[2] if quoted else value)
 
 
 def _overview() -> str:

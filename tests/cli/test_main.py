@@ -66,6 +66,9 @@ def test_command_help_lists_flags(command, capsys):
         ("train --out=a --steps=0", "--steps=0"),
         ("train --out=a --noresume=1", "--noresume"),
         ("train --out", "Missing value for flag --out"),
+        ("train --out=", "--out is empty"),
+        ("train --out=~runs.7/a", "Write ~/runs.7/a"),
+        ("train --flagfile=~a.flags", "Write ~/a.flags"),
         ("train --flagfile", "--flagfile needs a file"),
         ("train --flagfile=absent.flags", "absent.flags: No such file"),
     ],
@@ -91,11 +94,28 @@ def test_the_command_line_overrides_a_flagfile_from_any_editor(command, tmp_path
 
 
 @pytest.mark.parametrize(
+    ("written", "meant"), [('"my run"', "my run"), ("'a # b'", "a # b"), ("Zo's scan #2", "Zo's scan #2")]
+)
+def test_quotes_in_a_flagfile_are_not_part_of_the_value(command, tmp_path, written, meant):
+    (tmp_path / "a.flags").write_text(f"--out={written}\n")
+    main(["train", f"--flagfile={tmp_path / 'a.flags'}"])
+    assert command.seen["out"] == meant
+
+
+def test_an_empty_data_flag_is_not_taken_for_the_default(capsys):
+    assert "--data is empty" in failure(capsys, "inspect", "--data=")
+
+
+@pytest.mark.parametrize(
     ("text", "encoding", "expected"),
     [
         ("--steps=2", "utf-16", "must be UTF-8"),
         ("--steps 2", "utf-8", "one --name=value on each line"),
         ("steps=2", "utf-8", "one --name=value on each line"),
+        ("--out=a --steps=2", "utf-8", "nothing after it"),
+        ('--out="a" --method="nerf"', "utf-8", "nothing after it"),
+        ("--out=a  # mine", "utf-8", "nothing after it"),
+        ("--out=a \\", "utf-8", "nothing after it"),
         ("--flagfile={}", "utf-8", "includes itself"),
     ],
 )
