@@ -14,6 +14,7 @@ from nerfjax.errors import InputError, cause_and_fix
 from nerfjax.geometry.camera import Camera
 
 _FORMATS = (ncore, transforms, colmap, llff, kitti)  # in order of precedence, for folders that hold several
+_MOST_LISTED = 4
 
 
 def load_capture(source: str | os.PathLike[str]) -> Capture:
@@ -60,10 +61,31 @@ def _read(path: Path) -> Listing | DriveLog:
                 return listing
     except OSError as error:
         raise InputError(f"{error.filename or path}: {cause_and_fix(error)}") from error
+    nearby = _captures_near(path)
     looked_for = "; ".join(reader.LOOKS_FOR for reader in _FORMATS)
-    if any(map(is_image, photo_folder(path).glob("*"))):
+    has_photos = any(map(is_image, photo_folder(path).glob("*")))
+    pose_them = f"`nerfjax poses --data={shlex.quote(str(path))}`"
+    if nearby:
+        listed = " or ".join(map(str, nearby[:_MOST_LISTED])) + " or another" * (len(nearby) > _MOST_LISTED)
+        otherwise = f", or run {pose_them} if these photos have no poses" * has_photos
+        raise InputError(f"{path}: no capture found, but there is one nearby. Give {listed}{otherwise}")
+    if has_photos:
         raise InputError(
-            f"{path}: these photos have no poses. Run `nerfjax poses --data={shlex.quote(str(path))}` first. "
+            f"{path}: these photos have no poses. Run {pose_them} first. "
             f"If they are posed already, give the folder that holds one of: {looked_for}"
         )
     raise InputError(f"{path}: no capture found. Give the folder that holds one of: {looked_for}")
+
+
+def _captures_near(path: Path) -> list[Path]:
+    """Those just below `path`, or else the one that it is a part of. They are only suggested, never read."""
+    below = [folder for folder in sorted(path.glob("[!.]*/")) if _looks_posed(folder)]
+    return below or [folder for folder in path.parents[:2] if _looks_posed(folder)][:1]
+
+
+def _looks_posed(folder: Path) -> bool:
+    try:
+        files = [*folder.glob("transforms*.json"), *folder.glob("poses_bounds.npy"), *colmap.find_models(folder)]
+        return bool(files or kitti.drives_at(folder))
+    except OSError:  # A neighbour that cannot be read is not the user's mistake.
+        return False

@@ -1,5 +1,6 @@
 """What all formats share, and real captures."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +107,29 @@ def captures(tmp_path):
     write_colmap_text(tmp_path / "colmap/sparse/0", ["a.png"])
     write_tracking(tmp_path / "kitti")
     return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ("json/images", "json"),
+        ("json/images/a.png", "json"),
+        ("colmap/images", "colmap"),
+        ("colmap/sparse/0/images.txt", "colmap/sparse/0"),
+        ("kitti/training/image_02", "kitti/training"),
+    ],
+)
+def test_a_part_of_a_capture_points_to_the_whole(captures, given, meant):
+    with pytest.raises(InputError, match=rf"Give {re.escape(str(captures / meant))}(,|$)"):
+        load_capture(captures / given)
+    assert load_capture(captures / meant).frames
+
+
+def test_a_folder_of_captures_names_them(tmp_path):
+    for name in "garden", "room":
+        write_colmap_text(tmp_path / name / "sparse/0", ["a.png"])
+    with pytest.raises(InputError, match=r"Give .*garden or .*room$"):
+        load_capture(tmp_path)
 
 
 @pytest.mark.parametrize("name", ["transforms.json", "images.txt", "points3D.txt", "calib/0001.txt"])

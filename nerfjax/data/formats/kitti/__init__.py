@@ -1,6 +1,7 @@
 """KITTI's three layouts: raw, tracking and odometry."""
 
 from pathlib import Path
+from types import ModuleType
 
 from nerfjax.data.formats.drive_log import DriveLog
 from nerfjax.data.formats.kitti import odometry, raw, tracking
@@ -21,7 +22,7 @@ def read(source: Path) -> DriveLog | None:
     for _ in range(_DEPTH + 1):
         below: list[Path] = []
         for folder in folders:
-            here = [(place, layout) for layout in (tracking, raw, odometry) for place in layout.drives_at(folder)]
+            here = drives_at(folder)
             drives += here
             below += [] if here else sorted(folder.glob("[!.]*/"))
         folders = below
@@ -29,3 +30,8 @@ def read(source: Path) -> DriveLog | None:
         listed = ", ".join(str(place) for place, _ in drives[:_MOST_LISTED]) + ", ..." * (len(drives) > _MOST_LISTED)
         raise InputError(f"{source}: holds {len(drives)} KITTI drives. Give one of them: {listed}")
     return next((layout.read(place) for place, layout in drives), None)
+
+
+def drives_at(folder: Path) -> list[tuple[Path, ModuleType]]:
+    """Each with the layout that reads it."""
+    return [(place, layout) for layout in (tracking, raw, odometry) for place in layout.drives_at(folder)]
