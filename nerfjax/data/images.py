@@ -94,11 +94,16 @@ def camera_of_photo(path: Path) -> tuple[object, ...]:
         return image.size, exif.get(ExifTags.Base.Model), str(exif.get_ifd(ExifTags.IFD.Exif).get(_FOCAL_LENGTH))
 
 
-def check_aspect(path: Path | str, size: tuple[int, int], camera: Camera) -> None:
-    """Refuses an image that is not the camera's view at some scale, give or take a pixel of rounding."""
+def has_aspect(size: tuple[int, int], camera: Camera) -> bool:
+    """Whether an image can be the camera's view at some scale, give or take a pixel of rounding."""
     width, height = size
     rounding = max(width + height, camera.width + camera.height)
-    if abs(width * camera.height - height * camera.width) >= rounding:
+    return abs(width * camera.height - height * camera.width) < rounding
+
+
+def check_aspect(path: Path | str, size: tuple[int, int], camera: Camera) -> None:
+    width, height = size
+    if not has_aspect(size, camera):
         raise InputError(
             f"{path}: the image is {width}x{height}, but its camera is {camera.width}x{camera.height}. "
             "Use the image that was posed, neither cropped nor rotated (EXIF rotation is ignored)"

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from nerfjax.data.load import load_cameras, load_capture
@@ -67,6 +68,31 @@ def test_files_pair_by_number_when_some_are_missing(tmp_path):
     assert capture.skipped == ("image_03/data/0000000002.png",) and "1 of 4 frames have no LiDAR" in capture.notes[0]
     shutil.rmtree(drive / "velodyne_points")
     assert "Found no LiDAR sweeps." in load_capture(drive).notes
+
+
+def resize_photos(root, size):
+    for file in root.rglob("*.png"):
+        Image.new("RGB", size).save(file)
+
+
+@pytest.mark.parametrize(
+    ("size", "intrinsics"),
+    [((13, 10), [6.5, 20 / 3, 2.6, 2]), ((39, 29), [20, 20, 8, 6]), ((20, 30), [20, 20, 8, 6])],
+    ids=["downscaled", "trimmed", "cropped"],
+)
+def test_a_raw_drives_intrinsics_follow_resized_photos(tmp_path, size, intrinsics):
+    drive = write_raw(tmp_path)
+    with (drive.parent / "calib_cam_to_cam.txt").open("a") as calibration:
+        calibration.write("S_rect_02: 4.000000e+01 3.000000e+01\n")
+    resize_photos(drive, size)
+    np.testing.assert_allclose(load_capture(drive).frames[0].camera.intrinsics, intrinsics)
+
+
+@pytest.mark.parametrize("write", LAYOUTS)
+def test_resized_photos_are_noted_where_no_size_is_stated(tmp_path, write):
+    assert "resized" not in str(load_capture(write(tmp_path)).notes)
+    resize_photos(tmp_path, (8, 6))
+    assert "middle of its 8x6 photos. If they were resized" in load_capture(tmp_path).notes[0]
 
 
 def test_a_root_with_several_drives_names_them_and_any_part_chooses_one(tmp_path):

@@ -94,6 +94,14 @@ class Calibration:
             raise InputError(f"{self.file}: {key} is not a rectified camera's projection. Restore the file")
         return matrix
 
+    def size(self, key: str) -> tuple[int, int] | None:
+        """Width and height, if the file gives them."""
+        if key not in self._entries:
+            return None
+        with blaming(f"{self.file}: {key}"):
+            width, height = map(round, numbers(self._entries[key], 2))
+        return (width, height) if min(width, height) > 0 else None
+
     def _checked(self, matrix: np.ndarray, key: str) -> np.ndarray:
         with blaming(f"{self.file}: {key}"):
             return rigid(matrix)

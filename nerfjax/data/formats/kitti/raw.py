@@ -39,7 +39,9 @@ def read(drive: Path) -> DriveLog:
     times = clocks.get("oxts") or {number: number * FRAME_SECONDS for number in ego_poses}
     photos = {
         f"image_0{i}": Photos(
-            rectified_camera(cameras.projection(f"P_rect_0{i}"), ego_from_rectified, files),
+            rectified_camera(
+                cameras.projection(f"P_rect_0{i}"), ego_from_rectified, files, cameras.size(f"S_rect_0{i}")
+            ),
             files,
             clocks.get(f"image_0{i}", {}),
         )

@@ -16,7 +16,7 @@ from nerfjax.data.formats.drive_log import DriveLog, deforms
 from nerfjax.data.formats.kitti import velodyne
 from nerfjax.data.formats.kitti.files import numbered
 from nerfjax.data.formats.photos import is_image
-from nerfjax.data.images import image_size
+from nerfjax.data.images import has_aspect, image_size
 from nerfjax.errors import InputError
 from nerfjax.geometry import poses
 from nerfjax.geometry.camera import Camera
@@ -26,6 +26,7 @@ from nerfjax.geometry.trajectory import Trajectory
 FRAME_SECONDS = 0.1
 
 _COLOR_THEN_GREY = ((2, 3), (0, 1))
+_TRIM = 0.05  # KITTI's sizes differ a little by date, and people crop them to one
 
 
 class Box(NamedTuple):
@@ -71,11 +72,21 @@ def sweep_files(folder: Path) -> dict[int, Path]:
     return files
 
 
-def rectified_camera(projection: np.ndarray, ego_from_rectified: np.ndarray, files: Mapping[int, Path]) -> Camera:
-    """A projection is K [I | t], from camera 0's rectified frame."""
+def rectified_camera(
+    projection: np.ndarray,
+    ego_from_rectified: np.ndarray,
+    files: Mapping[int, Path],
+    calibrated_size: tuple[int, int] | None = None,
+) -> Camera:
+    """A projection is K [I | t], from camera 0's rectified frame. Only raw drives say what size it is for."""
     offset = np.linalg.solve(projection[:, :3], projection[:, 3])
     pose = poses.compose(ego_from_rectified, poses.from_parts(np.eye(3), -offset))
-    return Camera(pose, projection[(0, 1, 0, 1), (0, 1, 2, 2)], *image_size(next(iter(files.values()))))
+    intrinsics, size = projection[(0, 1, 0, 1), (0, 1, 2, 2)], image_size(next(iter(files.values())))
+    if calibrated_size and abs(size[0] - calibrated_size[0]) > _TRIM * calibrated_size[0]:
+        calibrated = Camera(pose, intrinsics, *calibrated_size)
+        if has_aspect(size, calibrated):
+            return calibrated.resized(*size)
+    return Camera(pose, intrinsics, *size)
 
 
 def velodyne_scans(folder: Path, ego_from_velodyne: np.ndarray, times: Mapping[int, float]) -> Scans:
@@ -115,6 +126,7 @@ class Recording:
         sweeps = self._sweeps(rig, ego, span)
         lacking = len({*numbers} - {sweep.number for sweep in sweeps})
         notes = [f"{lacking} of {len(numbers)} frames have no LiDAR sweep."] if sweeps and lacking else []
+        notes += [note for name, photos in self.cameras.items() for note in _resizing_note(name, photos.camera)]
         return DriveLog(self.format, self.root, ego, rig, frames, sweeps, self._actors(ego, span), skipped, notes)
 
     def _ego(self, span: range) -> Trajectory:
@@ -170,3 +182,14 @@ class Recording:
 
     def _name(self, file: Path) -> str:
         return file.relative_to(self.root).as_posix()
+
+
+def _resizing_note(name: str, camera: Camera) -> list[str]:
+    """KITTI's principal points are near the middle, so one that is not betrays photos of another size."""
+    centre = camera.intrinsics[2:]
+    if np.abs(centre / (camera.width, camera.height) - 0.5).max() < 0.15:
+        return []
+    return [
+        f"The principal point of {name}, {centre[0]:.0f} {centre[1]:.0f}, is far from the middle of its "
+        f"{camera.width}x{camera.height} photos. If they were resized, use the originals and --downscale."
+    ]
