@@ -186,7 +186,7 @@ class Recording:
 
 def _resizing_note(name: str, camera: Camera) -> list[str]:
     """KITTI's principal points are near the middle, so one that is not betrays photos of another size."""
-    centre = camera.intrinsics[2:]
+    centre = np.asarray(camera.intrinsics[2:])
     if np.abs(centre / (camera.width, camera.height) - 0.5).max() < 0.15:
         return []
     return [
