@@ -54,3 +54,10 @@ def test_a_drive_is_counted_and_drawn(run_inspect, tmp_path):
     # At first there is only the point on the wall, 20 m ahead and half a metre to the left camera's right.
     assert np.argwhere(first.any(axis=-1)).mean(axis=0) == pytest.approx([6 * zoom, 8.5 * zoom], abs=1)
     assert last[8 * zoom :, 10 * zoom :].sum() > 1000
+
+
+def test_an_actors_label_stays_text(run_inspect, tmp_path):
+    drive = write_tracking(tmp_path / "kitti")
+    labels = drive / "label_02/0001.txt"
+    labels.write_text(labels.read_text().replace(" Car ", " [/bold]../Car "))
+    assert "id 0, [/bold]../Car, moves" in run_inspect(f"--data={drive}")

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
+from nerfjax.data.images import load_view
 from nerfjax.data.load import load_cameras, load_capture
 from nerfjax.errors import InputError
 from tests.data.tiny_kitti import write_odometry, write_raw, write_tracking
@@ -93,6 +94,50 @@ def test_resized_photos_are_noted_where_no_size_is_stated(tmp_path, write):
     assert "resized" not in str(load_capture(write(tmp_path)).notes)
     resize_photos(tmp_path, (8, 6))
     assert "middle of its 8x6 photos. If they were resized" in load_capture(tmp_path).notes[0]
+
+
+@pytest.mark.parametrize("write", LAYOUTS)
+def test_photos_are_skipped_respelt_doubled_or_of_the_wrong_size(tmp_path, write):
+    first, second, third, *_ = (frame.image for frame in load_capture(write(tmp_path)).frames)
+    first = first.rename(first.with_suffix(".PNG"))
+    second.unlink()
+    Image.new("RGB", (12, 16)).save(third)
+    capture = load_capture(tmp_path)
+    assert capture.frames[0].image == first and any("Skipped 1 frames" in note for note in capture.notes)
+    with pytest.raises(InputError, match=f"{third.name}: the image is 12x16, but its camera is 16x12"):
+        load_view(capture.frames[1])
+    shutil.copy(first, first.with_suffix(".jpg"))
+    with pytest.raises(InputError, match=r"0\.PNG or .*0\.jpg"):
+        load_capture(tmp_path)
+
+
+@pytest.mark.parametrize("write", LAYOUTS)
+def test_a_drive_with_no_photo_left_is_refused(tmp_path, write):
+    source = write(tmp_path)
+    for file in tmp_path.rglob("*.png"):
+        file.unlink()
+    with pytest.raises(InputError, match=r"no images|no capture found"):
+        load_capture(source)
+
+
+@pytest.mark.parametrize(
+    ("write", "file", "old", "new", "message"),
+    [
+        (write_raw, "data/0000000001.txt", "100", "nan", "NaN"),
+        (write_raw, "calib_imu_to_velo.txt", "R: 1", "R: 0", "singular"),
+        (write_tracking, "oxts/0001.txt", "100", "nan", "line 1: NaN"),
+        (write_tracking, "calib/0001.txt", "R_rect 1", "R_rect 0", "singular"),
+        (write_tracking, "label_02/0001.txt", "1.5", "inf", "line 2: NaN or infinity"),
+        (write_odometry, "poses/00.txt", "1 0 0 0 0 1", "nan 0 0 0 0 1", "line 1: NaN"),
+        (write_odometry, "poses/00.txt", "1 0 0 0 0 1", "0 0 0 0 0 1", "line 1: .*singular"),
+    ],
+)
+def test_a_nan_or_singular_pose_is_named(tmp_path, write, file, old, new, message):
+    write(tmp_path)
+    (path,) = tmp_path.rglob(file)
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(InputError, match=f"{file}: .*{message}"):
+        load_capture(tmp_path)
 
 
 def test_a_root_with_several_drives_names_them_and_any_part_chooses_one(tmp_path):

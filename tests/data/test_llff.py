@@ -35,9 +35,24 @@ def test_a_missing_photo_never_shifts_the_others(tmp_path, file):
 
 
 @pytest.mark.parametrize(
-    ("rows", "cause"), [(ROWS[:, :15], "17 numbers"), (ROWS * np.nan, "NaN"), (ROWS[:0], "no frames")]
+    ("rows", "cause"),
+    [(ROWS[:, :15], "17 numbers"), (ROWS * np.nan, "NaN"), (ROWS * 0, "singular"), (ROWS[:0], "no frames")],
 )
 def test_bad_rows_name_the_file(file, rows, cause):
     np.save(file, rows)
     with pytest.raises(InputError, match=rf"poses_bounds\.npy.*{cause}"):
+        load_cameras(file)
+
+
+def test_a_rotated_photo_is_named(tmp_path, file):
+    write_photos(tmp_path, "images/a.png", "images/b.png", size=(12, 16))
+    with pytest.raises(InputError, match=r"a\.png.*12x16.*64x48"):
+        load_capture(tmp_path)
+
+
+def test_a_header_that_claims_too_much_is_refused(file):
+    with file.open("wb") as stream:
+        np.lib.format.write_array_header_1_0(stream, {"descr": "<f8", "fortran_order": False, "shape": (2**40, 17)})
+        stream.write(ROWS.tobytes())
+    with pytest.raises(InputError, match=r"poses_bounds\.npy: not a whole"):
         load_cameras(file)

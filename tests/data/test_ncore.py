@@ -85,6 +85,14 @@ def test_missing_calibration_and_a_truncated_store_are_named(tmp_path, drive):
         load_capture(tmp_path)
 
 
+def test_a_truncated_photo_is_named_by_its_sensor_and_frame(tmp_path, drive):
+    photo = drive.frames[1].image
+    photo.write_bytes(photo.read_bytes()[:50])
+    write_ncore(drive, tmp_path)
+    with pytest.raises(InputError, match="frame 1 of image_02: cannot read"):
+        load_view(load_capture(tmp_path).frames[1])
+
+
 def test_without_the_library_its_extra_is_named(tmp_path, monkeypatch):
     (tmp_path / "drive.ncore4.zarr.itar").touch()
     monkeypatch.setitem(sys.modules, "ncore.data.v4", None)

@@ -126,6 +126,22 @@ def test_a_step_that_is_not_finite_is_skipped_and_counted(trial):
     assert is_same(state[1:], poisoned[1:])
 
 
+def test_a_nerf_counts_only_the_rays_that_fit_its_budget(trial):
+    if trial.name != "nerf":
+        pytest.skip("splats have a buffer that grows")
+    logged, budget = trial.step()[1].logged, CONFIGS["nerf"].samples
+    assert logged["samples"] == budget and 0 < logged["rays"] < budget // 2
+
+
+@pytest.mark.slow
+def test_a_drives_step_that_overflows_asks_for_more_and_changes_nothing():
+    method, model, views = begin("drive", drive_to_a_wall())
+    start, too_small = jax.device_get(initial_state(method, *model, seed=0)), 128
+    state, report = jax.device_get(jax.jit(functools.partial(train_step, method, too_small))(start, Tally(), views))
+    assert report.tally.peak_demand > too_small and report.tally.skipped == 0
+    assert is_same(state, start)
+
+
 @pytest.mark.parametrize(
     ("points", "announced"),
     [(np.zeros((0, 3)), True), (np.ones((1, 3)), True), (np.ones((500, 3)), False), (200_000, False)],
