@@ -125,9 +125,6 @@ def _parse(flags: absl_flags.FlagValues, arguments: list[str]) -> None:
         raise InputError(f"unexpected argument {stray[0]!r}. Every setting is a flag, as in --name=value.")
     for name in flags:
         if isinstance(value := flags[name].value, str):
-            # As from a shell variable that is not set. It would mean the demo, or the working folder.
-            if not value and (name == "data" or _is_required(flags[name])):
-                raise InputError(f"--{name} is empty. Give it a value.")
             _expand_home(value)
 
 

@@ -1,6 +1,7 @@
 """What an inserted obstacle looks like: a built-in shape, a splat file, or all or part of another run."""
 
 import functools
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,7 +44,8 @@ class Props:
             size = obstacle.size or _SIZES[obstacle.shape]
             gaussians = shape_gaussians(obstacle.shape, size, obstacle.color or _ORANGE)
             return Prop(Slots.of(gaussians, self._coefficients), np.eye(4), np.array(size), obstacle.label or "Misc")
-        source = self._read(self._folder / Path(obstacle.splats or obstacle.run or "").expanduser(), bool(obstacle.run))
+        path = os.path.expanduser(obstacle.splats or obstacle.run or "")  # noqa: PTH111  Path's raises on "~typo".
+        source = self._read(self._folder / path, bool(obstacle.run))
         if obstacle.actor is None:
             gaussians = source.gaussians() if isinstance(source, Drive) else source
             return self._fitted(gaussians, obstacle, "z" if isinstance(source, Drive) else "-y", None, "Misc")

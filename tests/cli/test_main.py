@@ -66,7 +66,6 @@ def test_command_help_lists_flags(command, capsys):
         ("train --out=a --steps=0", "--steps=0"),
         ("train --out=a --noresume=1", "--noresume"),
         ("train --out", "Missing value for flag --out"),
-        ("train --out=", "--out is empty"),
         ("train --out=~runs.7/a", "Write ~/runs.7/a"),
         ("train --flagfile=~a.flags", "Write ~/a.flags"),
         ("train --flagfile", "--flagfile needs a file"),
@@ -100,10 +99,6 @@ def test_quotes_in_a_flagfile_are_not_part_of_the_value(command, tmp_path, writt
     (tmp_path / "a.flags").write_text(f"--out={written}\n")
     main(["train", f"--flagfile={tmp_path / 'a.flags'}"])
     assert command.seen["out"] == meant
-
-
-def test_an_empty_data_flag_is_not_taken_for_the_default(capsys):
-    assert "--data is empty" in failure(capsys, "inspect", "--data=")
 
 
 @pytest.mark.parametrize(
