@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -101,25 +101,18 @@ class Drive:
             return gaussians._replace(means=self.to_model.world_points(np.asarray(gaussians.means)))
         return gaussians
 
+    def renderer(self, measure: Callable[..., Any], added_slots: int = 0) -> GrowingRenderer:
+        """Of `measure(model, request, capacity, implementation=)`. Drives of the same shapes share its programs."""
+        capacity = self.capacity + self.capacity * added_slots // len(self.model.slots.opacity_logits)
+        return GrowingRenderer(_bound(measure, self.implementation), self.on_device, capacity)
+
     @functools.cached_property
     def _cameras(self) -> Any:
-        def render(model: Model, request: Any, capacity: int) -> Picture:
-            camera, shown = request
-            return picture(model, camera, shown, capacity, self.implementation)
-
-        return GrowingRenderer(render, self.on_device, self.capacity)  # type: ignore[arg-type]
+        return self.renderer(_photograph)
 
     @functools.cached_property
     def _lidars(self) -> Any:
-        def render(model: Model, request: Any, capacity: int) -> Echoes:
-            lidar, shown, directions = request
-            twist = (lidar.sensor >= 0) * model.twist_on_board(lidar.position, lidar.time)
-            options: dict[str, Any] = {"capacity": capacity, "implementation": self.implementation}
-            return render_lidar(
-                _only(shown, model.snapshot(lidar.time)), lidar, twist, directions=directions, **options
-            )
-
-        return GrowingRenderer(render, self.on_device, self.capacity)  # type: ignore[arg-type]
+        return self.renderer(_scan)
 
     @functools.cached_property
     def on_device(self) -> Model:
@@ -161,6 +154,23 @@ def picture(model: Model, camera: Camera, shown: Any, capacity: int, implementat
     snapshot = _only(shown, model.snapshot(camera.time))
     drawn = render_camera(snapshot, camera, twist, capacity=capacity, implementation=implementation)
     return drawn._replace(rgb=model.exposure.apply(drawn.rgb, camera))
+
+
+@functools.cache
+def _bound(measure: Callable[..., Any], implementation: Implementation) -> Any:
+    return functools.partial(measure, implementation=implementation)
+
+
+def _photograph(model: Model, request: Any, capacity: int, implementation: Implementation) -> Picture:
+    camera, shown = request
+    return picture(model, camera, shown, capacity, implementation)
+
+
+def _scan(model: Model, request: Any, capacity: int, implementation: Implementation) -> Echoes:
+    lidar, shown, directions = request
+    twist = (lidar.sensor >= 0) * model.twist_on_board(lidar.position, lidar.time)
+    snapshot = _only(shown, model.snapshot(lidar.time))
+    return render_lidar(snapshot, lidar, twist, capacity=capacity, implementation=implementation, directions=directions)
 
 
 def _only(shown: Any, snapshot: Snapshot) -> Snapshot:

@@ -16,7 +16,7 @@ from nerfjax.data.drive import Actor, Returns, Rig
 from nerfjax.data.formats.blame import blaming
 from nerfjax.driving.scene import Drive
 from nerfjax.errors import InputError
-from nerfjax.geometry import poses
+from nerfjax.geometry import poses, rotations
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.lidar import Lidar
@@ -29,7 +29,7 @@ from nerfjax.simulation.sensing import Moment, Request
 from nerfjax.simulation.staging import Staging, stage
 from nerfjax.training.run import Run
 
-_VELOCITY_SPAN = np.array([-0.05, 0.05])
+_VELOCITY_SPAN = np.array([-0.05, 0, 0.05])
 
 
 class Photo(NamedTuple):
@@ -104,7 +104,10 @@ class Simulator:
             raise InputError(f"variant must be from 0 to {self.variants - 1}, not {variant}")
         self.edits, self.times, self.ego, self.rig, self.actors, *scene = self._stage(variant)
         traffic, atmosphere = jax.device_put(scene)
-        self._last: Trajectory | None = None
+        self._added_slots = sum(len(slots.opacity_logits) for slots in traffic.obstacles)
+        self._last: tuple[float, np.ndarray] | None = None
+        # All at once, since a GPU would wait a millisecond for each.
+        self._planned = dict(zip(self.times.tolist(), self._around(self.times), strict=True))
 
         def requests(sensors: Mapping[str, Any]) -> dict[str, Callable[[Moment], Request]]:
             seeds = np.random.SeedSequence([self.edits.seed, variant]).generate_state(len(sensors))
@@ -138,7 +141,7 @@ class Simulator:
             raise InputError(f"sensors must be among {', '.join(known)}; not {unknown[0]!r}")
         with checking("step"):
             pose, twist = self._ego_state(float(finite("time", np.asarray(time), ())), world_from_ego, velocity)
-        self._last = Trajectory.from_poses(np.array([time]), pose[None])
+        self._last = float(time), pose.copy()
         to_model = self._drive.to_model
         moment = jax.tree.map(np.float32, Moment(time - to_model.epoch, to_model.pose(pose), twist))
 
@@ -163,17 +166,19 @@ class Simulator:
             return stage(self._drive, self._road, self._props, edits)
 
     def _ego_state(self, time: float, given: Values | None, velocity: Values | None) -> tuple[np.ndarray, np.ndarray]:
-        times = time + _VELOCITY_SPAN
-        planned, *around = np.asarray(self.ego.at(np.append(time, times)))
-        pose = planned if given is None else np.asarray(given, np.float64)
+        before, planned, after = self._planned[time] if time in self._planned else self._around(np.array(time))
+        pose = planned.copy() if given is None else np.array(given, np.float64)
         check_pose(pose)
         if velocity is not None:
             return pose, finite("velocity", np.asarray(velocity), (6,))
-        if given is not None and self._last is not None and self._last.times[0] < time:
-            times, around = np.append(self._last.times, time), [self._last.poses[0], pose]
-        else:  # the scenario's own motion, from wherever the ego is
-            around = [pose @ poses.invert(planned) @ other for other in around]
-        return pose, np.concatenate(Trajectory.from_poses(times, np.array(around)).velocity(time))
+        if given is not None and self._last is not None and self._last[0] < time:
+            return pose, _twist(self._last[1], pose, time - self._last[0])
+        moved = pose @ poses.invert(planned)  # the scenario's own motion, from wherever the ego is
+        return pose, _twist(moved @ before, moved @ after, np.ptp(_VELOCITY_SPAN))
+
+    def _around(self, times: np.ndarray) -> np.ndarray:
+        """[..., 3, 4, 4] the scenario's poses just before each time, at it, and just after."""
+        return np.asarray(self.ego.at(times[..., None] + _VELOCITY_SPAN))
 
     @functools.cached_property
     def _photograph(self) -> Any:
@@ -185,14 +190,12 @@ class Simulator:
 
     def _renderer(self, measure: Any) -> GrowingRenderer:
         environment.enable_compilation_cache()
-        drive = self._drive
-        return GrowingRenderer(_bound(measure, drive.implementation), drive.on_device, drive.capacity)
+        return self._drive.renderer(measure, self._added_slots)
 
 
-@functools.cache
-def _bound(measure: Any, implementation: str) -> Any:
-    """One function for all simulators, so that they share its compiled programs."""
-    return functools.partial(measure, implementation=implementation)
+def _twist(before: np.ndarray, after: np.ndarray, seconds: float) -> np.ndarray:
+    turn = rotations.to_vector(rotations.from_matrix(after[:3, :3] @ before[:3, :3].T))
+    return np.append(after[:3, 3] - before[:3, 3], turn) / seconds
 
 
 def _placed(sensor: Any, field: str, world_from_ego: np.ndarray, time: float) -> Any:
