@@ -1,11 +1,12 @@
 """Renders a snapshot through a moving camera."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from nerfjax.driving.depth import blend_depth, solid_logits
 from nerfjax.driving.snapshot import Drawing, Snapshot, draw
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.camera import Camera
@@ -31,13 +32,14 @@ def render_camera(
 ) -> Picture:
     """Works under `jit`. `twist` is the camera's own. If `overflow` is not 0, the floats are NaN."""
     pinhole, warp = (camera, None) if camera.lens == "pinhole" else covering_pinhole(camera)
-    image, instances, _, bins = draw_pinhole(
-        snapshot, pinhole, twist, capacity=capacity, implementation=implementation, with_depth=True, with_instances=True
-    )
+    snapshot = jax.tree.map(jnp.asarray, snapshot)
+    wanted: dict[str, Any] = {"with_instances": True, "binned_logits": solid_logits(snapshot)}
+    drawing = draw_pinhole(snapshot, pinhole, twist, capacity=capacity, implementation=implementation, **wanted)
+    (depth, alpha), (image, instances, _, bins) = blend_depth(snapshot, pinhole, drawing, implementation), drawing
     assert instances is not None
     overflow = jnp.maximum(bins.demand - capacity, 0)
     rgb = image.features + (1 - image.alpha[..., None]) * snapshot.sky.behind(pinhole)[0]
-    planes = jax.tree.map(lambda x: x * jnp.where(overflow > 0, jnp.nan, 1.0), (rgb, image.depth_sum, image.alpha))
+    planes = jax.tree.map(lambda x: x * jnp.where(overflow > 0, jnp.nan, 1.0), (rgb, depth * alpha, alpha))
     if warp is not None:
         planes = jax.tree.map(lambda x: resample(x, warp), planes)
         column, row = jnp.unstack(warp.astype(int), axis=-1)
@@ -47,7 +49,7 @@ def render_camera(
 
 
 def draw_pinhole(
-    snapshot: Snapshot, pinhole: Camera, twist: Values, *, capacity: int, implementation: Implementation, **wanted: bool
+    snapshot: Snapshot, pinhole: Camera, twist: Values, *, capacity: int, implementation: Implementation, **wanted: Any
 ) -> Drawing:
     return draw(
         snapshot,

@@ -118,9 +118,10 @@ def draw(
     *,
     capacity: int,
     implementation: Implementation,
-    with_depth: bool = False,
     with_instances: bool = False,
+    binned_logits: Array | None = None,
 ) -> Drawing:
+    """With `binned_logits`, at least the slots' own, the splats and bins are for those, to serve a second blend."""
     slots, block, bodies, _ = jax.tree.map(jnp.asarray, snapshot)
     width, height = sensor.width, sensor.height
     with stage(Stage.PROJECT):
@@ -130,7 +131,7 @@ def draw(
             means,
             quats,
             log_scales,
-            opacity_logits,
+            opacity_logits if binned_logits is None else binned_logits,
             sh if isinstance(sensor, Shutter) else slots.surface.T,
             body_from_sensor[block],
             twists[block],
@@ -146,9 +147,11 @@ def draw(
         channels, bits = features.shape[1], np.arange((len(bodies.shown) - 1).bit_length())
         if with_instances:
             features = jnp.hstack([features, jnp.repeat((block[:, None] >> bits) & 1, BLOCK, axis=0)])
-        image = composite(
-            splats, features, bins, width=width, height=height, with_depth=with_depth, implementation=implementation
-        )
+        own = splats
+        if binned_logits is not None:
+            share = jnp.exp(jax.nn.log_sigmoid(opacity_logits) - jax.nn.log_sigmoid(binned_logits))
+            own = splats._replace(opacities=share * splats.opacities)
+        image = composite(own, features, bins, width=width, height=height, implementation=implementation)
         if not with_instances:
             return Drawing(image, None, splats, bins)
         body = ((image.features[..., channels:] > 0.5) << bits).sum(axis=-1)

@@ -40,7 +40,7 @@ def test_layers(tmp_path):
     assert yellow_car.sum() > 80 and not instances[road].any()
     assert (actors[yellow_car] @ (1, 0, -1)).mean() > 0.3 and actors[road].max() < 0.01
     assert (background[yellow_car] @ (1, 0, -1)).mean() < 0.2  # It keeps pace, so some of it stays behind.
-    assert np.median(depth[road]) == pytest.approx(1.6 * 48 / 18.5, rel=0.15)
+    assert np.median(depth[road]) == pytest.approx(1.6 * 48 / 18.5, rel=0.03)
 
 
 def test_only_a_drive_has_layers(tmp_path, capsys):

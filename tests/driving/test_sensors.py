@@ -13,11 +13,13 @@ from nerfjax.driving.snapshot import Bodies, Slots, Snapshot
 from nerfjax.geometry import poses, rotations
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.lidar import Lidar
-from nerfjax.splat.gaussians import Gaussians
+from nerfjax.splat.gaussians import SH_DC, Gaussians
+from pallas_kernels.sense.maths import BLOCK
 
 photograph = jax.jit(lambda *arguments: render_camera(*arguments, capacity=1024))
 scan = jax.jit(lambda *arguments: render_lidar(*arguments, capacity=1024))
 STILL = np.zeros(6)
+CAMERA = Camera(np.eye(4), np.array([40.0, 40, 16, 12]), 32, 24)
 
 
 def slots(means, scales, opacity_logit, turns=(0.0, 0, 0)):
@@ -36,9 +38,7 @@ def at(position):
     return poses.from_parts(np.eye(3), np.asarray(position, float))
 
 
-@pytest.mark.parametrize("mover", ["camera", "actor"])
-def test_the_shutter_matches_many_sharp_frames(mover):
-    camera = Camera(np.eye(4), np.array([40.0, 40, 16, 12]), 32, 24)
+def test_the_shutter_matches_many_sharp_frames_whether_the_camera_or_an_actor_moves():
     street, dot = (
         background(slots(np.array([[0.0, 0, -9]]), (1, 1, 1), 0.0)),
         slots(np.zeros((1, 3)), (0.2, 0.4, 0.2), 0.0),
@@ -46,7 +46,7 @@ def test_the_shutter_matches_many_sharp_frames(mover):
     place, velocity = np.array([0.2, 0.6, 5]), np.array([14.0, -2, 3])
 
     def sharp(delay):
-        return photograph(street.with_body(dot, at(place + velocity * delay), STILL, True, 7), camera, STILL)
+        return photograph(street.with_body(dot, at(place + velocity * delay), STILL, True, 7), CAMERA, STILL)
 
     readout, exposure, delays = 0.06, 0.04, np.arange(-20, 21) / 400
     frames = np.array([sharp(delay).rgb for delay in delays])
@@ -55,10 +55,52 @@ def test_the_shutter_matches_many_sharp_frames(mover):
     expected = np.einsum("ty,tyxc->yxc", shares, frames)
 
     twist = np.append(velocity, [0, 0, 0])
-    scene = street.with_body(dot, at(place), twist if mover == "actor" else STILL, True, 7)
-    slow = dataclasses.replace(camera, readout=np.array([0, readout]), exposure_time=exposure)
-    drawn = photograph(scene, slow, -twist if mover == "camera" else STILL)
-    assert np.abs(drawn.rgb - expected).max() < 0.02 < np.abs(sharp(0).rgb - expected).max() / 5
+    slow = dataclasses.replace(CAMERA, readout=np.array([0, readout]), exposure_time=exposure)
+    for of_camera, of_actor in [(-twist, STILL), (STILL, twist)]:
+        drawn = photograph(street.with_body(dot, at(place), of_actor, True, 7), slow, of_camera)
+        assert np.abs(drawn.rgb - expected).max() < 0.02 < np.abs(sharp(0).rgb - expected).max() / 5
+
+
+def seen_with(street, actor=None):
+    """In the shapes of the shutter's test, and so by its program."""
+    scene = background(Slots.joined(street, slots(np.zeros((1, 3)), (1, 1, 1), 0.0)).taken(np.s_[:BLOCK]))
+    scene = scene._replace(sky=scene.sky._replace(level_from_world=poses.BODY_FROM_CAMERA[:3, :3]))
+    scene = scene.with_body(actor or scene.slots, at([0, 0, 0]), STILL, actor is not None, 7)
+    return jax.device_get(photograph(scene, CAMERA, STILL))
+
+
+def test_depth_is_of_the_road_that_the_lidar_meets_and_colour_is_not():
+    """As training leaves a street: the road is half clear to a camera, over a far backing."""
+    tiles = np.array([[x, 1.6, z] for x in np.linspace(-4, 4, 7) for z in np.linspace(5, 13, 7)])
+    road = slots(tiles, (1.0, 0.01, 1.0), -2.0).taken(np.s_[: len(tiles)])
+    backing = slots(np.array([[0.0, 12, 30]]), (30, 4, 1), 9.0)
+    backing.sh[:] = -1.0
+    untaught = seen_with(Slots.joined(road, backing))
+    road.surface[2] = 5.0
+    taught, rows = seen_with(Slots.joined(road, backing)), np.arange(18, 23)
+    expected = np.tile(40 * 1.6 / (rows + 0.5 - 12), (8, 1)).T
+    np.testing.assert_allclose(taught.depth[rows, 12:20], expected, rtol=0.03)
+    assert (untaught.depth[rows, 12:20] > 1.1 * expected).all()
+    np.testing.assert_allclose(taught.rgb, untaught.rgb, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("height", "blue", "hardening", "is_sky"), [(4, 1, 0, True), (4, -1, 0, False), (4, 1, 3, False), (-4, 1, 0, False)]
+)
+def test_a_pale_splat_is_sky_unless_it_is_low_or_the_lidar_met_it(height, blue, hardening, is_sky):
+    splat, pixel = slots(np.array([[0.0, -height, 20]]), (2, 2, 0.01), 9.0), (12 - 2 * height, 16)
+    splat.sh[:, 2], splat.surface[2] = blue, hardening
+    seen = seen_with(splat)
+    assert seen.rgb[pixel][0] > 0.7
+    assert (seen.alpha[pixel], seen.depth[pixel]) == pytest.approx((0, 0) if is_sky else (1, 20), abs=0.05)
+
+
+def test_an_actor_is_never_sky_and_alone_it_keeps_the_alpha_of_its_colours():
+    actor, street = (slots(np.array([[0.0, -4, z]]), (2, 2, 0.01), 0.0) for z in (20, -20))
+    actor.surface[2] = 1.5
+    seen = seen_with(street, actor)
+    assert seen.alpha.max() > 0.45 and seen.depth[4, 16] == pytest.approx(20, abs=0.05)
+    np.testing.assert_allclose(seen.rgb[..., 0], (0.5 + SH_DC) * seen.alpha, atol=1e-5)
 
 
 def test_lidar_ranges_are_those_of_each_rays_own_time_on_both_sides_of_the_seam():
