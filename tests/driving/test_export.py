@@ -20,7 +20,10 @@ def test_an_export_shows_the_first_frame_with_its_actors_and_sky(run, tmp_path):
     camera = run.scene().refined(next(iter(run.cameras.values())))
     render = jax.jit(functools.partial(nerfjax.render_gaussians, capacity=8192))
     picture = render(nerfjax.read_splats(tmp_path / "drive.ply").gaussians, camera).rgb
-    assert -10 * np.log10(np.square(picture - np.load(RUN / "view.npy")).mean()) > 27
+    squares = np.square(picture - np.load(RUN / "view.npy"))
+    # The sky's texture becomes a few splats, which blur it. Below the horizon it lacks only the camera's exposure.
+    assert -10 * np.log10(squares.mean()) > 29
+    assert -10 * np.log10(squares[camera.height // 2 :].mean()) > 40
 
 
 def test_actors_follow_their_tracks_in_usd(run, tmp_path):

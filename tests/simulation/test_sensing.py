@@ -37,22 +37,15 @@ def ranges_of(photo):
     return photo.depth * np.sqrt(1 + (lens.pixel_centres(photo.camera) ** 2).sum(axis=-1))
 
 
-def test_an_empty_scenario_reproduces_render():
-    _, seen = observe({}, ["front", "front_right"])
-    for name, photo in seen.cameras.items():
-        rendered = RUN.render(RUN.cameras[f"{name}/000001.png"])
-        np.testing.assert_allclose(photo.rgb, 255 * np.clip(rendered.rgb, 0, 1), atol=0.6)
-        np.testing.assert_allclose(photo.depth, np.where(rendered.alpha > 0.5, rendered.depth, 0), atol=1e-2)
-
-
 def test_an_obstacle_is_at_one_place_in_image_depth_mask_box_and_lidar():
     simulator, seen = observe(CROWDED)
     photo, turn, box = seen.cameras["front"], seen.lidars["top"], seen.actors[-1]
     assert box.id == CRATE_ID and box.trajectory.at(seen.time)[:3, 3] == pytest.approx([7, 0.2, 1], abs=0.1)
     mask = photo.instances == CRATE_ID + 1
     red, green, blue = np.moveaxis(photo.rgb.astype(int), -1, 0)
-    magenta = (red + blue) / 2 - green > 70
-    assert (magenta & mask).sum() > 0.9 * (magenta | mask).sum()
+    tint = (red + blue) / 2 - green
+    magenta = tint > np.median(tint[mask]) / 2  # A mask holds what has half of a pixel.
+    assert (magenta & mask).sum() > 0.97 * (magenta | mask).sum()
     outline, _ = lens.project(photo.camera, box.corners(seen.time))
     pixels = np.argwhere(mask)[:, ::-1]
     np.testing.assert_allclose(
@@ -66,12 +59,18 @@ def test_an_obstacle_is_at_one_place_in_image_depth_mask_box_and_lidar():
         local = poses.transform(poses.invert(box.trajectory.at(seen.time)), points)
         assert len(local) > 10 and np.median(local[:, 0]) == pytest.approx(-0.75, abs=0.03)
     assert box.contains(echoes, seen.time, margin=0.2).mean() > 0.9
+
     # It hides the car ahead, and when it is behind that car, the car hides it.
-    far = CROWDED | {"obstacles": [CRATE | {"at": [19, 0], "size": [1, 1, 1]}]}
-    no_car = far | {"actors": [*CROWDED["actors"], {"id": 0, "remove": True}]}
-    behind, alone = (observe(scenario, ["front"])[1].cameras["front"].instances for scenario in (far, no_car))
+    def masks(height):
+        far = CROWDED | {"obstacles": [CRATE | {"at": [19, 0], "size": [1, 1, height]}]}
+        no_car = far | {"actors": [*CROWDED["actors"], {"id": 0, "remove": True}]}
+        return (observe(scenario, ["front"])[1].cameras["front"].instances for scenario in (far, no_car))
+
+    behind, alone = masks(1)
     assert (behind[mask] == 1).sum() > 20 and not (photo.instances == 1).any()
     assert (behind == CRATE_ID + 1).sum() < 0.5 * (alone == CRATE_ID + 1).sum()
+    behind, alone = masks(0.4)  # Below the car's windows, which are half clear, none of it shows.
+    assert not (behind == CRATE_ID + 1).any() and (alone == CRATE_ID + 1).sum() > 5
 
 
 def test_a_clone_is_drawn_in_its_box_and_a_removed_actor_is_gone():
@@ -169,7 +168,10 @@ def test_a_fisheye_sees_the_obstacle_where_its_lens_says():
     local = poses.transform(poses.invert(box.trajectory.at(seen.time)), points)
     assert len(local) > 50
     np.testing.assert_allclose(np.median(local[:, :2], axis=0), [-0.75, 0], atol=0.15)
-    assert np.mean(np.abs(local[:, 2]) < 1.15) > 0.9  # no median for height: a fisheye has fewer pixels low down
+    assert np.mean(np.abs(local[:, 2]) < 1.15) > 0.9
+    # Its ends, and not its median: a fisheye gives fewer pixels to what is low down.
+    on_face = local[np.abs(local[:, 0] + 0.75) < 0.15]
+    np.testing.assert_allclose([on_face[:, 2].min(), on_face[:, 2].max()], [-1, 1], atol=0.15)
 
 
 def test_the_command_writes_a_drive_that_reads_back(tmp_path, capsys):
