@@ -16,7 +16,7 @@ from absl import app, flags, logging
 
 import nerfjax
 from nerfjax import environment
-from nerfjax.training.step import Stepper
+from nerfjax.training.stepper import Stepper
 from nerfjax.training.trainer import Trainer
 
 DATA = flags.DEFINE_string("data", "demo", "The capture to train on.")

@@ -23,7 +23,8 @@ from nerfjax.splat import slots
 from nerfjax.splat.config import Rates
 from nerfjax.splat.method import SplatMethod
 from nerfjax.splat.render import rasterize
-from nerfjax.training.step import Tally, initial_state, train_step
+from nerfjax.training.state import initial_state
+from nerfjax.training.step import Tally, train_step
 from pallas_kernels.dispatch import resolve
 
 SIZES = flags.DEFINE_list(

@@ -43,10 +43,13 @@ def enable_compilation_cache() -> Path:
 
     That is the one JAX is configured with, if any; otherwise `nerfjax` in the user's cache folder.
     """
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        cache_home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(cache_home / "nerfjax"))
+    chosen = jax.config.values["jax_compilation_cache_dir"]
+    folder = Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nerfjax")
+    # GPUs in several processes tune a program together: one that found it in a cache of its own would strand the rest.
+    tunes_together = jax.distributed.is_initialized() and jax.process_count() > 1 and jax.default_backend() == "gpu"
+    if not (chosen or tunes_together):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
     # By default JAX skips what compiles in under a second, and a run has dozens of those.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     compilation_cache.reset_cache()  # JAX otherwise settles on a cache, or none, at its first compilation
-    return Path(jax.config.values["jax_compilation_cache_dir"])
+    return folder

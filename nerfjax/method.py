@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -15,10 +16,13 @@ from nerfjax.data.feed import Views
 from nerfjax.data.images import View
 from nerfjax.errors import InputError
 from nerfjax.geometry.camera import Camera
+from nerfjax.sharding import Share
 from pallas_kernels.dispatch import Implementation
 
 Arrays = dict[str, Any]
 """Arrays by name, or nested dicts of them."""
+
+MIN_INTERVAL = 10
 
 
 class Rendering(NamedTuple):
@@ -73,12 +77,32 @@ class Footage:
 
 @dataclasses.dataclass(frozen=True)
 class Setup:
-    """What a run settles before its method is made."""
+    """What a run settles before its method is made.
+
+    Attributes:
+        devices: each takes a batch of its own in every step, and their gradients are averaged.
+        sharded: whether each holds only its share of the method's `slot_arrays`.
+    """
 
     steps: int
     implementation: Implementation
     background: tuple[float, float, float]
     deterministic: bool = False
+    devices: int = 1
+    sharded: bool = False
+
+    @property
+    def batches(self) -> int:
+        """In the whole run, on all devices."""
+        return self.steps * self.devices
+
+    def steps_for(self, batches: int) -> int:
+        """An interval between refinements. It shrinks with more devices, but leaves the optimisers time to settle."""
+        return max(batches // self.devices, min(batches, MIN_INTERVAL))
+
+    def held_of(self, slots: int) -> int:
+        """How many one device holds."""
+        return slots // self.devices if self.sharded else slots
 
 
 class Method(abc.ABC):
@@ -86,6 +110,7 @@ class Method(abc.ABC):
 
     `sample_batch`, `loss`, `after_step`, `refine` and `render` run under `jit`, and no array may change
     shape. Work of varying size goes through a buffer of a static `capacity`, which the loop grows on demand.
+    On several devices, all but `render` run on each, with that device's own `views`.
     """
 
     name: ClassVar[str]
@@ -95,15 +120,31 @@ class Method(abc.ABC):
     """Whether `sample_batch` takes photos as their lenses formed them. If not, they are undistorted first."""
     can_be_deterministic: ClassVar[bool] = False
     """Whether it honours `setup.deterministic`."""
+    scales_with_batch: ClassVar[bool] = False
+    """Whether it uses Adam, and schedules by `setup.batches`. If so, more devices take fewer and longer steps."""
+    slot_arrays: ClassVar[tuple[str, ...]] = ()
+    """If it honours `setup.sharded`: the entries of `params` and `aux` whose last axis can be dealt among devices."""
 
     def __init__(self, config: Any, setup: Setup) -> None:
         if setup.deterministic and not self.can_be_deterministic:
             raise InputError(f"the {self.name} method cannot be made deterministic. Leave out --deterministic")
+        if setup.sharded and not self.slot_arrays:
+            raise InputError(f"the {self.name} method has no Gaussians to shard. Leave out --shard")
         self.config, self.setup = config, setup
+
+    @property
+    def rate_gain(self) -> float:
+        """Multiplies the optimisers' updates. With Adam, one step on n batches gets as far as n steps at 1 / √n."""
+        return math.sqrt(self.setup.devices) if self.scales_with_batch else 1.0
 
     @classmethod
     @abc.abstractmethod
     def default_steps(cls, footage: Footage) -> int: ...
+
+    @classmethod
+    def step_worth(cls, devices: int) -> float:
+        """How many of one device's steps a step on `devices` replaces. It divides `default_steps`."""
+        return devices if cls.scales_with_batch else 1
 
     @classmethod
     def complete(cls, config: Any, footage: Footage) -> Any:
@@ -113,6 +154,14 @@ class Method(abc.ABC):
     def extras(self, capture: Capture) -> Any:
         """Arrays to train on besides the photos. They reach `sample_batch` as `Views.extras`, and are not saved."""
         return None
+
+    def share_of_extras(self, capture: Capture, share: Share) -> Any:
+        """What one device gets of them. Shapes must be the same for all."""
+        return self.extras(capture)
+
+    def make_divisible(self, state: TrainState) -> TrainState:
+        """Adds empty slots, on the host, until `slot_arrays` can be dealt evenly. `opt_state` may be empty."""
+        return state
 
     @abc.abstractmethod
     def init(self, capture: Capture, samples: Sequence[View], seed: int) -> tuple[Arrays, Arrays]:
@@ -136,7 +185,7 @@ class Method(abc.ABC):
         return state
 
     def fused_descent(self, state: TrainState, batch: Any, capacity: int, key: Array) -> Descent | None:
-        """A faster way to what `loss`, `optimizers` and `after_step` do together, if the method has one."""
+        """A faster way to what `loss`, `optimizers` and `after_step` do together on one device, if there is one."""
         return None
 
     def refine_steps(self) -> range:

@@ -27,3 +27,4 @@ class Stage(enum.StrEnum):
     LOSS = "loss"
     OPTIMIZE = "optimize"
     REFINE = "refine"
+    EXCHANGE = "exchange"

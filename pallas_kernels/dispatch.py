@@ -25,9 +25,9 @@ def resolve(implementation: Implementation) -> Implementation:
 
 
 def _targets_supported_gpu() -> bool:
+    device = jax.local_devices()[0]
+    if "cuda" in device.client.platform_version.lower():
+        return float(device.compute_capability) >= MIN_COMPUTE_CAPABILITY
     # An abstract device is how a program is compiled for a GPU that this machine does not have.
-    if abstract := jax.sharding.get_abstract_mesh().abstract_device:
-        return abstract.device_kind.startswith("NVIDIA")
-    device = jax.devices()[0]
-    is_cuda = "cuda" in device.client.platform_version.lower()
-    return is_cuda and float(device.compute_capability) >= MIN_COMPUTE_CAPABILITY
+    abstract = jax.sharding.get_abstract_mesh().abstract_device
+    return abstract is not None and abstract.device_kind.startswith("NVIDIA")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 NERFJAX_LAYERS = """
-    errors limits stages tracing environment geometry data losses metrics method capacity
+    errors limits stages tracing environment cluster sharding geometry data losses metrics method capacity
     nerf splat driving methods training simulation profiling viewer cli
 """
 LAYERS = ["pallas_kernels", *(f"nerfjax.{name}" for name in NERFJAX_LAYERS.split())]

@@ -1,4 +1,4 @@
-"""Compiles every op's kernels, and every method's step, for an H100 on a machine that has no GPU.
+"""Compiles every op's kernels, and every method's step for one H100 and for several, on a machine that has no GPU.
 
     pip install ".[cuda]"
     JAX_PLATFORMS=cpu python -m tools.compile_for_gpu [--ops=composite]
@@ -9,20 +9,24 @@ plain lowering miss. It runs nothing.
 
 import contextlib
 import functools
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import numpy as np
 from absl import app, flags
 from jax.experimental import topologies
+from jax.sharding import Mesh
 
-from nerfjax import methods
+from nerfjax import methods, sharding
 from nerfjax.data.demo import demo_capture
-from nerfjax.data.feed import Feed, sample_views
+from nerfjax.data.feed import Feed, Views, sample_views
 from nerfjax.data.load import load_capture
-from nerfjax.method import Footage, Method, Setup
-from nerfjax.training.step import Tally, initial_state, train_step
+from nerfjax.method import Arrays, Footage, Method, Setup, TrainState
+from nerfjax.training.state import optimizer_shapes
+from nerfjax.training.stepper import lower_refinement, lower_step
 from pallas_kernels import case
 
 GPU = "NVIDIA H100 80GB HBM3"
@@ -50,13 +54,29 @@ def targeting_gpu() -> Iterator[None]:
         yield
 
 
-def compile_for_gpu(function: Callable, *arguments: Any, **jit_options: Any) -> jax.stages.Compiled:
-    device = topologies.get_topology_desc(platform="cuda", target_config=TARGET, topology="1x1x1").devices[0]
-    sharding = jax.sharding.SingleDeviceSharding(device)
-    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments)
+def gpus(count: int) -> list[jax.Device]:
+    """Devices that can be compiled for, and not run on."""
+    return topologies.get_topology_desc(platform="cuda", target_config=TARGET, topology=f"1x1x{count}").devices
+
+
+def lower_for_gpu(function: Callable, arguments: tuple[Any, ...]) -> jax.stages.Lowered:
+    place = jax.sharding.SingleDeviceSharding(gpus(1)[0])
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), arguments)
     with targeting_gpu():
-        lowered = jax.jit(function, **jit_options).lower(*shapes)
-    return lowered.compile()
+        return jax.jit(function).lower(*shapes)
+
+
+def lower_training(
+    method: Method, capacity: int, params: Arrays, aux: Arrays, views: Views
+) -> list[jax.stages.Lowered]:
+    """The step and the refinement, as training makes them. `views` are one device's."""
+    devices = method.setup.devices
+    state = TrainState(np.int32(0), params, {}, aux, np.zeros(2, np.uint32))  # type: ignore[arg-type]
+    state = method.make_divisible(state) if method.setup.sharded else state
+    state = state._replace(opt_state=optimizer_shapes(method, state.params))
+    views = jax.tree.map(lambda x: jax.ShapeDtypeStruct(sharding.stacked_shape(x, devices), x.dtype), views)
+    mesh = Mesh(gpus(devices), (sharding.AXIS,))
+    return [lower_step(method, mesh, capacity, state, views), lower_refinement(method, mesh, state)]
 
 
 def kernels_of(example: case.Case) -> tuple[Callable, tuple[Any, ...]]:
@@ -68,19 +88,18 @@ def kernels_of(example: case.Case) -> tuple[Callable, tuple[Any, ...]]:
     return functools.partial(example.run_with_gradients, implementation="pallas"), (*arguments, cotangent)
 
 
-def training_step(method_type: type[Method]) -> tuple[Callable, tuple[Any, ...]]:
+def _small_training(method_type: type[Method], devices: int, sharded: bool) -> list[jax.stages.Lowered]:
     street = "demo-street:frames=4,width=32,beams=8,columns=64"
     capture = load_capture(street) if method_type.name == "drive" else demo_capture(size=32, views=8)
     config = method_type.complete(method_type.config_type(), Footage(views=8, pixels=10**8))
-    method = method_type(config, Setup(1000, "pallas", (1.0, 1.0, 1.0)))
-    state = initial_state(method, *method.init(capture, sample_views(capture, 1), seed=0), seed=0)
+    method = method_type(config, Setup(1000, "pallas", (1.0, 1.0, 1.0), devices=devices, sharded=sharded))
     views = Feed(capture, steps=1000, downscale=1, seed=0, memory=2**30, extras=method.extras(capture)).views(0)
-    return functools.partial(train_step, method, 2**20), (state, Tally(), views)
+    return lower_training(method, 2**20, *method.init(capture, sample_views(capture, 1), seed=0), views)
 
 
-def _report(name: str, function: Callable, arguments: tuple[Any, ...]) -> None:
+def _report(name: str, *programs: jax.stages.Lowered) -> None:
     began = time.perf_counter()
-    kernels = (compile_for_gpu(function, *arguments).as_text() or "").count("__gpu$xla.gpu.triton")
+    kernels = sum((x.compile().as_text() or "").count("__gpu$xla.gpu.triton") for x in programs)
     print(f"{name}: {kernels} Pallas kernels, compiled in {time.perf_counter() - began:.1f} s", flush=True)
 
 
@@ -93,10 +112,12 @@ def main(_: list[str]) -> None:
                 function, arguments = kernels_of(example)
                 if (signature := str((jax.tree.map(lambda x: x.shape, arguments), example.options))) not in compiled:
                     compiled.add(signature)
-                    _report(f"{name}/{label}", function, arguments)
+                    _report(f"{name}/{label}", lower_for_gpu(function, arguments))
     if not flags.FLAGS.ops:
-        for method_type in methods.BUILT_IN:
-            _report(f"{method_type.name} training step", *training_step(method_type))
+        for method_type, devices, sharded in itertools.product(methods.BUILT_IN, (1, 4), (False, True)):
+            if method_type.slot_arrays or not sharded:
+                name = f"{method_type.name} training on {devices}{', sharded' * sharded}"
+                _report(name, *_small_training(method_type, devices, sharded))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,18 @@
 """Run a command under nsys and ncu, and report where its time goes and why."""
 
+import contextlib
 from pathlib import Path
 
 from absl import flags as absl_flags
 
+from nerfjax.cli import config_flags
 from nerfjax.cli.report import define_price, read_price
+from nerfjax.cluster import ClusterConfig
 from nerfjax.errors import InputError
 from nerfjax.profiling.capture import HOT_KERNELS, capture
 from nerfjax.profiling.nsight import Span
 from nerfjax.profiling.report import write_report
+from nerfjax.profiling.window import rank_folder
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -27,8 +31,23 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 def run(flags: absl_flags.FlagValues, command: list[str]) -> None:
     out, baseline = Path(flags.out).expanduser(), flags.baseline and Path(flags.baseline).expanduser()
+    processes = _processes_of(command)
+    out = out / rank_folder(processes.number, processes.size)
     if baseline and not (baseline / "report.json").is_file():  # Better said now than after the run.
         raise InputError(f"{baseline}: holds no report.json. Give the --out of an earlier `profile` or `report`")
     price = read_price(flags)
-    timeline, counters = capture(command, out, Span(flags.marked, flags.delay, flags.duration), flags.kernels)
-    print(write_report(timeline, out, counters=counters, baseline=baseline, price_per_hour=price))
+    span = Span(flags.marked, flags.delay, flags.duration)
+    timeline, counters = capture(command, out, span, flags.kernels, alone=processes.size == 1)
+    summary = write_report(timeline, out, counters=counters, baseline=baseline, price_per_hour=price)
+    print(summary.splitlines()[-1] if processes.number else summary)
+
+
+def _processes_of(command: list[str]) -> ClusterConfig:
+    """By the command's own `--cluster` flags, or else by Slurm."""
+    flags = absl_flags.FlagValues()
+    config_flags.define(flags, ClusterConfig, "cluster")
+    flags.set_gnu_getopt()
+    with contextlib.suppress(absl_flags.Error):  # The command will name its own mistakes.
+        flags(command, known_only=True)
+    flags.mark_as_parsed()
+    return config_flags.parse(flags, ClusterConfig, "cluster")

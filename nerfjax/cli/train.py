@@ -8,14 +8,16 @@ from pathlib import Path
 
 from absl import flags as absl_flags
 
-from nerfjax import environment, methods
+from nerfjax import cluster, environment, methods
 from nerfjax.cli import common, config_flags
+from nerfjax.data.capture import Capture
 from nerfjax.data.load import load_capture
 from nerfjax.errors import InputError
 from nerfjax.profiling.training_window import TrainingWindow
 from nerfjax.profiling.window import Window, WindowConfig
 from nerfjax.training import plan
 from nerfjax.training.config import TrainConfig
+from nerfjax.training.run import Run
 from nerfjax.training.train import train
 from nerfjax.training.trainer import Trainer
 from nerfjax.viewer.server import serving
@@ -34,21 +36,33 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_bool("view", False, "Show the run in the browser as it trains.", flag_values=flags)
     common.define_address(flags)
     config_flags.define(flags, TrainConfig)
+    config_flags.define(flags, cluster.ClusterConfig, "cluster")
     config_flags.define(flags, WindowConfig, "window")
     for method in methods.BUILT_IN:
         config_flags.define(flags, method.config_type, method.name)
 
 
 def run(flags: absl_flags.FlagValues) -> None:
-    window = Window.requested(config_flags.parse(flags, WindowConfig, "window"))
-    if window and flags.view:
-        raise InputError("--view would be profiled too. Leave it out")
-    out, resume = (window.stand_in, True) if window and window.is_replay else (Path(flags.out), flags.resume)
-    earlier = plan.earlier_record(out.expanduser(), resume)
-    config = config_flags.parse(flags, TrainConfig)
+    processes = config_flags.parse(flags, cluster.ClusterConfig, "cluster")
+    if flags.view and processes.size > 1:
+        raise InputError("--view needs a run of one process. Watch its checkpoints with `nerfjax view --run`")
+    with cluster.joining(processes):
+        trained, capture = _train(flags)
+    if processes.number == 0:
+        common.print_scores(trained.evaluate(capture), trained.folder)
 
-    environment.enable_compilation_cache()
-    capture = load_capture(flags.data or (earlier and earlier.find_data()) or "demo")
+
+def _train(flags: absl_flags.FlagValues) -> tuple[Run, Capture]:
+    with cluster.together():
+        window = Window.requested(config_flags.parse(flags, WindowConfig, "window"))
+        if window and flags.view:
+            raise InputError("--view would be profiled too. Leave it out")
+        out, resume = (window.stand_in, True) if window and window.is_replay else (Path(flags.out), flags.resume)
+        earlier = plan.earlier_record(out.expanduser(), resume)
+        config = config_flags.parse(flags, TrainConfig)
+
+        environment.enable_compilation_cache()
+        capture = load_capture(flags.data or (earlier and earlier.find_data()) or "demo")
     if flags.method:
         method = methods.named(flags.method)
     else:
@@ -69,7 +83,7 @@ def run(flags: absl_flags.FlagValues) -> None:
             f"{out}: this run is finished, so no step is left to profile. Train into a new --out, or resume a "
             f"copy of it with more --steps than its {trained.step:,}"
         )
-    common.print_scores(trained.evaluate(capture), trained.folder)
+    return trained, capture
 
 
 def _refuse_other_methods_flags(flags: absl_flags.FlagValues, chosen: str) -> None:

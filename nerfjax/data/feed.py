@@ -15,6 +15,7 @@ from nerfjax.data.capture import Capture, Frame
 from nerfjax.data.images import View, load_views
 from nerfjax.geometry.camera import Camera, Lens, Values
 from nerfjax.geometry.padding import padded_camera, padded_image
+from nerfjax.sharding import Share
 from nerfjax.tracing import Stage, stage
 
 BYTES_PER_PIXEL = 5
@@ -43,6 +44,11 @@ class Views(NamedTuple):
     indices: Int[Array, " views"]
     extras: Any = None
 
+    def due(self, step: Array) -> tuple[Camera, Array, Array | None]:
+        """The camera, image and mask for this step."""
+        index = self.order[step % len(self.order)]
+        return jax.tree.map(lambda x: x[index], (self.cameras, self.images, self.masks))
+
 
 class _Pixels(NamedTuple):
     rgba: Values
@@ -50,7 +56,7 @@ class _Pixels(NamedTuple):
 
 
 class Feed:
-    """Deals the training frames in shuffled epochs. The order depends on the seed alone, not on `memory`.
+    """Deals one device's share of the training frames in shuffled epochs. Their order does not depend on `memory`.
 
     If the frames exceed `memory` bytes, those that fit stay on the device and the rest are decoded each epoch.
     The host never holds more than a window of them.
@@ -66,8 +72,11 @@ class Feed:
         memory: float,
         keep_lenses: bool = False,
         extras: Any = None,
+        device: jax.Device | None = None,
+        share: Share = Share(),  # noqa: B008
     ) -> None:
-        self._frames, self._downscale, self._extras = capture.training_frames, downscale, jax.device_put(extras)
+        self._frames, self._downscale, self._device = capture.training_frames, downscale, device
+        self._extras = jax.device_put(extras, device)
         cameras = [capture.normalization.camera(frame.camera.downscaled(downscale)) for frame in self._frames]
         width, height = max(c.width for c in cameras), max(c.height for c in cameras)
         lens = _shared_lens(cameras) if keep_lenses else "pinhole"
@@ -77,7 +86,8 @@ class Feed:
         cameras = [c.without_lens() if lens == "pinhole" else c for c in cameras]
         cameras = [dataclasses.replace(padded_camera(c, width, height), lens=lens) for c in cameras]
         self._cameras = jax.tree.map(lambda *leaves: np.array(leaves, np.float32), *cameras)
-        rng, count = np.random.default_rng(seed), len(cameras)
+        self._own = share.of(len(cameras))
+        rng, count = np.random.default_rng([seed, share.device]), len(self._own)
         self._order = np.concatenate([rng.permutation(count) for _ in range(steps // count + 1)])
 
         views_that_fit = int(memory // (width * height * BYTES_PER_PIXEL))
@@ -111,20 +121,22 @@ class Feed:
 
     def _load_all(self) -> Views:
         """Fills one buffer in place, so that neither the host nor the device needs room for a second."""
-        shape = len(self._frames), self._cameras.height, self._cameras.width
-        with stage(Stage.LOAD):
+        shape = len(self._own), self._cameras.height, self._cameras.width
+        with stage(Stage.LOAD), jax.default_device(self._device):
             stack = _Pixels(jnp.zeros((*shape, 4), np.uint8), jnp.zeros(shape, bool) if self._masked else None)
-            for index, pixels in enumerate(self._upload(range(len(self._frames)))):
-                stack = jax.block_until_ready(_insert(stack, pixels, index))
-            return self._views(stack, np.arange(len(self._frames)), self._order)
+            stack = jax.device_put(stack, self._device)
+            for place, pixels in enumerate(self._upload(self._own)):
+                stack = jax.block_until_ready(_insert(stack, pixels, place))
+            return self._views(stack, self._own, self._order)
 
     def _keep(self, count: int) -> None:
         with stage(Stage.LOAD):
-            self._kept = dict(enumerate(map(jax.block_until_ready, self._upload(range(count)))))
-            check_images(self._frames[count:], self._downscale)
+            kept, others = self._own[:count], self._own[count:]
+            self._kept = dict(zip(kept, map(jax.block_until_ready, self._upload(kept)), strict=True))
+            check_images((self._frames[index] for index in others), self._downscale)
 
     def _load_window(self, number: int) -> Views:
-        due = self._order.take(range(number * self._window, (number + 1) * self._window), mode="wrap")
+        due = self._own[self._order.take(range(number * self._window, (number + 1) * self._window), mode="wrap")]
         missing = sorted(set(due) - self._kept.keys())
         with stage(Stage.LOAD):
             # Stacking runs in line with the training steps, so it must not wait there for a copy.
@@ -135,11 +147,12 @@ class Feed:
         frames, size = (self._frames[index] for index in indices), (self._cameras.width, self._cameras.height)
         for view in load_views(frames, self._downscale, keep_lens=self._cameras.lens != "pinhole"):
             mask = np.ones(view.rgba.shape[:2], bool) if self._masked and view.mask is None else view.mask
-            yield jax.device_put(jax.tree.map(lambda image: padded_image(image, *size), _Pixels(view.rgba, mask)))
+            pixels = jax.tree.map(lambda image: padded_image(image, *size), _Pixels(view.rgba, mask))
+            yield jax.device_put(pixels, self._device)
 
     def _views(self, stack: _Pixels, indices: np.ndarray, order: np.ndarray) -> Views:
         cameras = jax.tree.map(lambda leaf: leaf[indices], self._cameras)
-        arrays = jax.device_put((cameras, *stack, order.astype(np.int32), indices.astype(np.int32)))
+        arrays = jax.device_put((cameras, *stack, order.astype(np.int32), indices.astype(np.int32)), self._device)
         return Views(*arrays)._replace(extras=self._extras)
 
 

@@ -35,7 +35,8 @@ def render_camera(
     snapshot = jax.tree.map(jnp.asarray, snapshot)
     wanted: dict[str, Any] = {"with_instances": True, "binned_logits": solid_logits(snapshot)}
     drawing = draw_pinhole(snapshot, pinhole, twist, capacity=capacity, implementation=implementation, **wanted)
-    (depth, alpha), (image, instances, _, bins) = blend_depth(snapshot, pinhole, drawing, implementation), drawing
+    depth, alpha = blend_depth(snapshot, pinhole, drawing, implementation)
+    image, instances, _, bins, _ = drawing
     assert instances is not None
     overflow = jnp.maximum(bins.demand - capacity, 0)
     rgb = image.features + (1 - image.alpha[..., None]) * snapshot.sky.behind(pinhole)[0]

@@ -10,6 +10,7 @@ from jax.scipy.special import logit
 
 from nerfjax.driving.seeding import SEED_SHARE
 from nerfjax.driving.snapshot import Slots
+from nerfjax.method import Setup
 from nerfjax.splat.mcmc import share_among
 from nerfjax.splat.slots import EMPTY_LOGIT, MIN_OPACITY, stretch
 from pallas_kernels.runs import search_sorted
@@ -21,9 +22,9 @@ SCATTER = 0.5
 """A copy's distance from its parent, in the parent's deviations."""
 
 
-def refine_steps(steps: int) -> range:
-    interval = min(200, max(20, steps // 50))
-    return range(2 * interval, int(SETTLE_AT * steps), interval)
+def refine_steps(setup: Setup) -> range:
+    interval = setup.steps_for(min(200, max(20, setup.batches // 50)))
+    return range(2 * interval, int(SETTLE_AT * setup.steps), interval)
 
 
 def pull_on(slots: Slots, gradients: Slots) -> Array:

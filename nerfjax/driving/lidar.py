@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from nerfjax.driving.snapshot import Snapshot, draw
+from nerfjax.driving.snapshot import Shard, Snapshot, draw
 from nerfjax.geometry import poses
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.lidar import Lidar
@@ -106,6 +106,7 @@ def trace(
     capacity: int,
     implementation: Implementation,
     with_instances: bool = False,
+    shard: Shard | None = None,
 ) -> Hits:
     """Follows rays on the LiDAR's left (`side` 1) or right (-1), where it has a `grid` of beams and columns."""
     sensor = Spinner(width=grid[1], height=ROWS_PER_BEAM * grid[0])
@@ -113,7 +114,7 @@ def trace(
     lower_edge, ahead = spin.lowest - row_angle / 2, side * np.pi / 2
     quarter_turn = np.diag([0.0, 0, 1, 1]) + side * np.pad([[0.0, -1], [1, 0]], (0, 2))
     timing = [ahead * spin.delay_per_radian, spin.delay_per_radian]
-    image, instances, _, bins = draw(
+    image, instances, _, bins, _ = draw(
         snapshot,
         sensor,
         poses.compose(spin.world_from_lidar, quarter_turn),
@@ -122,6 +123,7 @@ def trace(
         capacity=capacity,
         implementation=implementation,
         with_instances=with_instances,
+        shard=shard,
     )
 
     x, y = ((azimuths - ahead) / np.pi + 0.5) * sensor.width, (elevations - lower_edge) / row_angle

@@ -12,11 +12,11 @@ import numpy as np
 import optax
 from jax import Array
 
-from nerfjax import losses
+from nerfjax import losses, sharding
 from nerfjax.data.capture import Capture, Normalization
 from nerfjax.data.feed import Views
 from nerfjax.data.images import View
-from nerfjax.driving import confinement, densify, scores
+from nerfjax.driving import confinement, densify, scores, shards
 from nerfjax.driving.camera import draw_pinhole
 from nerfjax.driving.config import DriveConfig
 from nerfjax.driving.export import export_drive
@@ -24,12 +24,13 @@ from nerfjax.driving.lidar import Spin, trace
 from nerfjax.driving.model import Model
 from nerfjax.driving.optimizers import optimizers
 from nerfjax.driving.scene import Drive, picture
-from nerfjax.driving.snapshot import Drawing, Slots
+from nerfjax.driving.snapshot import Drawing, Shard, Slots
 from nerfjax.driving.start import in_metres, start
 from nerfjax.driving.sweeps import DROPPED, RangeImages
 from nerfjax.errors import InputError
 from nerfjax.geometry.camera import Camera
 from nerfjax.method import Arrays, Footage, Measures, Method, Rendering, TrainState
+from nerfjax.splat.exchange import PAIRS_PER_SPLAT
 from nerfjax.splat.slots import MIN_OPACITY
 from nerfjax.tracing import Stage, stage
 from pallas_kernels.sense.maths import BLOCK
@@ -61,6 +62,8 @@ class Batch(NamedTuple):
 class DriveMethod(Method):
     name = "drive"
     config_type = DriveConfig
+    scales_with_batch = True
+    slot_arrays = (*shards.BY_SLOT, *shards.BY_BLOCK)
     config: DriveConfig
 
     @classmethod
@@ -80,6 +83,9 @@ class DriveMethod(Method):
         )
 
     def extras(self, capture: Capture) -> RangeImages | None:
+        return self.share_of_extras(capture, sharding.Share())
+
+    def share_of_extras(self, capture: Capture, share: sharding.Share) -> RangeImages | None:
         if capture.ego is None:
             raise InputError(
                 f"{capture.source or 'the capture'}: not a driving log, since it has no ego trajectory or rig. "
@@ -87,23 +93,28 @@ class DriveMethod(Method):
             )
         if not (capture.sweeps and self.config.parts.lidar):
             return None
-        return RangeImages.of(capture.sweeps, capture.ego, in_metres(capture.normalization))
+        return RangeImages.of(capture.sweeps, capture.ego, in_metres(capture.normalization), share)
 
     def init(self, capture: Capture, samples: Sequence[View], seed: int) -> tuple[Arrays, Arrays]:
         return start(capture, samples, self.config, seed)
 
+    def make_divisible(self, state: TrainState) -> TrainState:
+        return shards.make_divisible(state, self.setup.devices)
+
     def optimizers(self) -> dict[str, optax.GradientTransformation]:
-        return optimizers(self.config.rates, self.setup.steps)
+        return optimizers(self.config.rates, self.setup)
 
     def initial_capacity(self, camera: Camera) -> int:
         assert self.config.max_splats is not None, "complete() sets it"
         # Spare room costs the kernels little, but the twin as much as real work.
         per_splat, per_tile = (5, 256) if self.setup.implementation == "pallas" else (3, 32)
-        return per_splat * self.config.max_splats + per_tile * TileGrid.covering(camera.width, camera.height).size
+        return (
+            per_splat * self.setup.held_of(self.config.max_splats)
+            + per_tile * TileGrid.covering(camera.width, camera.height).size
+        )
 
     def sample_batch(self, views: Views, state: TrainState, key: Array) -> Batch:
-        index = views.order[state.step % len(views.order)]
-        camera, rgba, mask = jax.tree.map(lambda x: x[index], (views.cameras, views.images, views.masks))
+        camera, rgba, mask = views.due(state.step)
         if views.extras is None:
             return Batch(camera, rgba, mask, None)
         spins, rays = views.extras
@@ -114,7 +125,7 @@ class DriveMethod(Method):
     def loss(self, params: Arrays, aux: Arrays, batch: Batch, capacity: int) -> tuple[Array, Measures]:
         with stage(Stage.POSE):
             model = Model.of(params, aux)
-        camera, (image, _, splats, bins) = self._draw(model, aux, batch.camera, capacity)
+        camera, (image, _, _, bins, opacities) = self._draw(model, aux, batch.camera, capacity)
         with stage(Stage.SKY):
             sky, elevation = model.sky.behind(camera)
         with stage(Stage.LOSS):
@@ -125,10 +136,11 @@ class DriveMethod(Method):
             loss += HOLE_WEIGHT * (on_ground * (1 - image.alpha)).mean()
             # Actors are spared, so that their far sides last.
             is_background = jnp.repeat(aux["body_of_block"] == 0, BLOCK)
-            loss += self.config.opacity_penalty * (is_background * splats.opacities).mean()
+            loss += self.config.opacity_penalty * (is_background * opacities).mean()
             for name in sorted(PRIORS.keys() & params.keys()):
                 loss += PRIORS[name] * sum(jnp.square(x).mean() for x in jax.tree.leaves(params[name]))
             logged = {"splats": (jax.nn.sigmoid(model.slots.opacity_logits) > MIN_OPACITY).sum()}
+            logged = sharding.total(logged) if self.setup.sharded else logged
         if batch.sweep is None:
             return loss, Measures(bins.demand, logged)
         lidar_loss, demand = self._lidar_loss(model, batch.sweep, capacity // LIDAR_BUFFER_SHARE)
@@ -142,7 +154,7 @@ class DriveMethod(Method):
         return state._replace(params=state.params | {"slots": slots._asdict()}, aux=aux | {"pull": pull})
 
     def refine_steps(self) -> range:
-        return densify.refine_steps(self.setup.steps)
+        return densify.refine_steps(self.setup)
 
     def refine(self, state: TrainState, key: Array) -> TrainState:
         aux, model, keys = state.aux, Model.of(state.params, state.aux), jax.random.split(key)
@@ -171,7 +183,7 @@ class DriveMethod(Method):
     def workload(self, params: Arrays, aux: Arrays, batch: Batch, capacity: int) -> dict[str, Array]:
         _, drawing = self._draw(Model.of(params, aux), aux, batch.camera, capacity)
         return {
-            "splats in view": (drawing.splats.opacities > 0).sum(),
+            "splats in view": (drawing.opacities > 0).sum(),
             "splats per tile": jnp.diff(drawing.bins.starts),
         }
 
@@ -192,9 +204,14 @@ class DriveMethod(Method):
             camera = _refined(model, aux, camera)
             snapshot, twist = model.snapshot(camera.time), model.twist_on_board(camera.position, camera.time)
         twist = jax.lax.stop_gradient(twist)
+        implementation, shard = self.setup.implementation, self._shard(model, camera.time)
         return camera, draw_pinhole(
-            snapshot, camera, twist, capacity=capacity, implementation=self.setup.implementation
+            snapshot, camera, twist, capacity=capacity, implementation=implementation, shard=shard
         )
+
+    def _shard(self, model: Model, time: Any, buffer_share: int = 1) -> Shard | None:
+        """A LiDAR has a smaller pair buffer than a camera, but sees as many splats, so its parcels are as large."""
+        return Shard(time, model.slots_at, PAIRS_PER_SPLAT // buffer_share) if self.setup.sharded else None
 
     def _lidar_loss(self, model: Model, sweep: HalfSweep, capacity: int) -> tuple[Array, Array]:
         spin, (azimuths, elevations, intensities, ranges) = sweep.spin, jnp.unstack(sweep.rays, axis=-1)
@@ -204,7 +221,8 @@ class DriveMethod(Method):
             snapshot = model.snapshot(spin.time)
         with stage(Stage.LIDAR):
             grid, implementation = (ranges.shape[0], ranges.shape[1]), self.setup.implementation
-            hits = trace(snapshot, spin, twist, sweep.side, azimuths, elevations, grid, capacity, implementation)
+            rays, shard = (sweep.side, azimuths, elevations, grid), self._shard(model, spin.time, LIDAR_BUFFER_SHARE)
+            hits = trace(snapshot, spin, twist, *rays, capacity, implementation, shard=shard)
             returned = ranges > 0
             # To first order this is the error in range, and it stays finite where the ray meets nothing.
             error = jnp.abs(hits.inverse_ranges * ranges - 1) * ranges

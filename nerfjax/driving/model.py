@@ -77,10 +77,12 @@ class Model(NamedTuple):
             (self.lifetimes[:, 0] <= time) & (time <= self.lifetimes[:, 1]),
             self.instance_ids,
         )
-        slots = self.slots
-        if self.deformation is not None:
-            slots = self.deformation.apply(slots, jnp.broadcast_to(time, len(twists)))
-        return Snapshot(slots, self.body_of_block, bodies, self.sky)
+        return Snapshot(self.slots_at(time), self.body_of_block, bodies, self.sky)
+
+    def slots_at(self, time: Values | float) -> Slots:
+        if self.deformation is None:
+            return self.slots
+        return self.deformation.apply(self.slots, jnp.broadcast_to(time, len(self.lifetimes)))
 
     def twist_on_board(self, position: Values, time: Values | float) -> Array:
         """Of a sensor that is there then, and moves with the ego."""

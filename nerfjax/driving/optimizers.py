@@ -8,7 +8,7 @@ import numpy as np
 import optax
 
 from nerfjax.driving.config import DriveRates
-from nerfjax.method import Arrays
+from nerfjax.method import Arrays, Setup
 
 FULL_RUN_STEPS, MAX_HASTE = 10_000, 5.0
 FINAL_SHARE = 0.02
@@ -16,9 +16,9 @@ MIN_SIZE = 0.02
 """Smaller splats move as fast as one of this size."""
 
 
-def optimizers(rates: DriveRates, steps: int) -> dict[str, optax.GradientTransformation]:
+def optimizers(rates: DriveRates, setup: Setup) -> dict[str, optax.GradientTransformation]:
     """Adam moves a parameter by about its rate each step, so a short run needs higher ones to get as far."""
-    haste = min(math.sqrt(max(FULL_RUN_STEPS / steps, 1)), MAX_HASTE)
+    steps, haste = setup.steps, min(math.sqrt(max(FULL_RUN_STEPS / setup.batches, 1)), MAX_HASTE)
 
     def decaying(rate: float) -> optax.GradientTransformation:
         return optax.adam(lambda step: haste * rate * _decay(step / steps), eps=1e-10)

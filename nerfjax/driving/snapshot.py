@@ -3,6 +3,8 @@
 It is in metres. A twist is a velocity, linear and then angular, in the world's axes.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +15,7 @@ from jax import Array
 from nerfjax.driving.sky import Sky
 from nerfjax.geometry import poses
 from nerfjax.geometry.arrays import Values, namespace
+from nerfjax.splat.exchange import deliver
 from nerfjax.splat.gaussians import Gaussians
 from nerfjax.splat.slots import EMPTY_LOGIT
 from nerfjax.tracing import Stage, stage
@@ -100,13 +103,22 @@ class Snapshot(NamedTuple):
         )
 
 
+class Shard(NamedTuple):
+    """Says that a snapshot of this `time` has only one device's slots, and how they stand at other devices' times."""
+
+    time: Any
+    slots_at: Callable[[Any], Slots]
+    pairs_per_splat: int
+
+
 class Drawing(NamedTuple):
-    """What one sensor drew. `instances` is None unless it was asked for."""
+    """What one sensor drew. `instances` is None unless asked for. `opacities` is by slot, and 0 out of view."""
 
     image: Composite
     instances: Array | None
     splats: Splats
     bins: TileBins
+    opacities: Array
 
 
 def draw(
@@ -120,18 +132,71 @@ def draw(
     implementation: Implementation,
     with_instances: bool = False,
     binned_logits: Array | None = None,
+    shard: Shard | None = None,
 ) -> Drawing:
     """With `binned_logits`, at least the slots' own, the splats and bins are for those, to serve a second blend."""
     slots, block, bodies, _ = jax.tree.map(jnp.asarray, snapshot)
     width, height = sensor.width, sensor.height
+    view = bodies, world_from_sensor, twist, calibration
+    project = functools.partial(_project, sensor, implementation, block)
+    if shard is None:
+        splats, features = project(
+            slots if binned_logits is None else slots._replace(opacity_logits=binned_logits), *view
+        )
+        demand, opacities = None, splats.opacities
+    else:
+        assert not with_instances and binned_logits is None, "only training is sharded"
+        splats, features, demand, opacities = deliver(
+            lambda x: project(shard.slots_at(x[0]), *x[1:]),
+            (shard.time, *view),
+            len(slots.opacity_logits),
+            capacity,
+            shard.pairs_per_splat,
+        )
+    with stage(Stage.BIN):
+        bins = bin_tiles(splats, width=width, height=height, capacity=capacity, implementation=implementation)
+        bins = bins if demand is None else bins._replace(demand=jnp.maximum(bins.demand, demand))
+    with stage(Stage.COMPOSITE):
+        # Bodies' numbers are blended bit by bit. A body that has most of a pixel wins the vote on every bit.
+        channels, bits = features.shape[1], np.arange((len(bodies.shown) - 1).bit_length())
+        if with_instances:
+            features = jnp.hstack([features, jnp.repeat((block[:, None] >> bits) & 1, BLOCK, axis=0)])
+        own = splats
+        if binned_logits is not None:
+            share = jnp.exp(jax.nn.log_sigmoid(slots.opacity_logits) - jax.nn.log_sigmoid(binned_logits))
+            own = splats._replace(opacities=share * splats.opacities)
+        image = composite(own, features, bins, width=width, height=height, implementation=implementation)
+        if not with_instances:
+            return Drawing(image, None, splats, bins, opacities)
+        body = ((image.features[..., channels:] > 0.5) << bits).sum(axis=-1)
+        instances = bodies.instance_ids.at[body].get(mode="fill", fill_value=0)
+        return Drawing(image._replace(features=image.features[..., :channels]), instances, splats, bins, opacities)
+
+
+def carried(twist: Values, origin: Values, point: Values) -> Array:
+    """The twist of a point that is fixed to a body with this twist and origin."""
+    linear, angular = twist[..., :3], twist[..., 3:]
+    return jnp.concatenate([linear + jnp.cross(angular, point - origin), angular], axis=-1)
+
+
+def _project(
+    sensor: Shutter | Spinner,
+    implementation: Implementation,
+    block: Array,
+    slots: Slots,
+    bodies: Bodies,
+    world_from_sensor: Values,
+    twist: Values,
+    calibration: Array,
+) -> tuple[Splats, Array]:
     with stage(Stage.PROJECT):
         body_from_sensor, twists = _relative(bodies, world_from_sensor, twist)
         means, quats, log_scales, opacity_logits, sh = slots.gaussians()
-        splats, features = sense(
+        return sense(
             means,
             quats,
             log_scales,
-            opacity_logits if binned_logits is None else binned_logits,
+            opacity_logits,
             sh if isinstance(sensor, Shutter) else slots.surface.T,
             body_from_sensor[block],
             twists[block],
@@ -140,29 +205,6 @@ def draw(
             sensor=sensor,
             implementation=implementation,
         )
-    with stage(Stage.BIN):
-        bins = bin_tiles(splats, width=width, height=height, capacity=capacity, implementation=implementation)
-    with stage(Stage.COMPOSITE):
-        # Bodies' numbers are blended bit by bit. A body that has most of a pixel wins the vote on every bit.
-        channels, bits = features.shape[1], np.arange((len(bodies.shown) - 1).bit_length())
-        if with_instances:
-            features = jnp.hstack([features, jnp.repeat((block[:, None] >> bits) & 1, BLOCK, axis=0)])
-        own = splats
-        if binned_logits is not None:
-            share = jnp.exp(jax.nn.log_sigmoid(opacity_logits) - jax.nn.log_sigmoid(binned_logits))
-            own = splats._replace(opacities=share * splats.opacities)
-        image = composite(own, features, bins, width=width, height=height, implementation=implementation)
-        if not with_instances:
-            return Drawing(image, None, splats, bins)
-        body = ((image.features[..., channels:] > 0.5) << bits).sum(axis=-1)
-        instances = bodies.instance_ids.at[body].get(mode="fill", fill_value=0)
-        return Drawing(image._replace(features=image.features[..., :channels]), instances, splats, bins)
-
-
-def carried(twist: Values, origin: Values, point: Values) -> Array:
-    """The twist of a point that is fixed to a body with this twist and origin."""
-    linear, angular = twist[..., :3], twist[..., 3:]
-    return jnp.concatenate([linear + jnp.cross(angular, point - origin), angular], axis=-1)
 
 
 def _relative(bodies: Bodies, world_from_sensor: Values, twist: Values) -> tuple[Values, Values]:

@@ -12,6 +12,7 @@ from nerfjax.driving.lidar import Spin
 from nerfjax.driving.threads import map_in_threads
 from nerfjax.geometry import poses
 from nerfjax.geometry.trajectory import Trajectory
+from nerfjax.sharding import Share
 
 OWN_VEHICLE = 2.5
 """Nearer returns may come from the vehicle itself, so training leaves them out."""
@@ -44,7 +45,7 @@ class Measured(NamedTuple):
 
 
 class RangeImages(NamedTuple):
-    """Training sweeps for the device.
+    """One device's share of the training sweeps.
 
     Attributes:
         spins: stacked, and posed as logged.
@@ -56,8 +57,9 @@ class RangeImages(NamedTuple):
     rays: Any
 
     @classmethod
-    def of(cls, sweeps: Sequence[Sweep], ego: Trajectory, to_model: Normalization) -> "RangeImages":
+    def of(cls, sweeps: Sequence[Sweep], ego: Trajectory, to_model: Normalization, share: Share) -> "RangeImages":
         beams, columns = np.max([(x.lidar.beams, -(-x.lidar.columns // 2)) for x in sweeps], axis=0)
+        sweeps = [sweeps[i] for i in share.of(len(sweeps))]
         count = min(len(sweeps), max(MAX_RAYS // (2 * beams * columns), 1))
         sweeps = [sweeps[i] for i in np.linspace(0, len(sweeps) - 1, count).round().astype(int)]
         rays = np.full((count, 2, beams, columns, 4), UNKNOWN, np.float32)

@@ -15,7 +15,7 @@ class NerfConfig:
     field: Annotated[Literal["hash", "frequency"], "A hash grid with small MLPs, or the original large MLP."] = "hash"
     unbounded: Annotated[bool | None, "Model all of space, not one box. Default: unless photos are transparent."] = None
     radius: Annotated[float | None, "Half the box's side, in the capture's units. Default: from the cameras."] = None
-    samples: Annotated[int | None, "Samples a step. Default: 131,072 on a GPU."] = None
+    samples: Annotated[int | None, "Samples a step, on each device. Default: 131,072 on a GPU."] = None
     ray_steps: Annotated[int | None, "Steps along a ray, a power of two from 32 to 1024."] = None
     occupancy_resolution: Annotated[int | None, "Cells along a side of the occupancy grid."] = None
     levels: Annotated[int, "Levels of the hash grid."] = 8

@@ -10,7 +10,7 @@ from flax import nnx
 from jax import Array, lax
 
 from nerfjax.geometry.camera import Camera
-from nerfjax.method import Arrays
+from nerfjax.method import Arrays, Setup
 from nerfjax.nerf import occupancy
 from nerfjax.nerf.config import Settings
 from nerfjax.nerf.coverage import covered_cells
@@ -61,11 +61,12 @@ class Marched(Model):
             return occupancy.initial(covered_cells(cameras, volume, resolution))
         return occupancy.initial(np.ones((resolution,) * 3, bool))
 
-    def refine_steps(self, steps: int) -> range:
-        return range(occupancy.REFRESH_EVERY, steps, occupancy.REFRESH_EVERY)
+    def refine_steps(self, setup: Setup) -> range:
+        interval = setup.steps_for(occupancy.REFRESH_EVERY)
+        return range(interval, setup.steps, interval)
 
-    def refine(self, params: Arrays, aux: Arrays, step: Array, key: Array) -> Arrays:
-        return aux | occupancy.refresh(aux, self.field(params).density, self.lattice, step, key)
+    def refine(self, params: Arrays, aux: Arrays, step: Array, key: Array, since: int) -> Arrays:
+        return aux | occupancy.refresh(aux, self.field(params).density, self.lattice, step, key, since)
 
     def trace(self, params: Arrays, aux: Arrays, rays: Rays, key: Array) -> Traced:
         """Finds the samples that matter by their density alone, and takes gradients through only those.

@@ -1,5 +1,6 @@
 """NeRF as a `Method`."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,6 +44,7 @@ class NerfMethod(Method):
     name = "nerf"
     config_type = NerfConfig
     handles_lenses = True
+    scales_with_batch = True
 
     def __init__(self, config: NerfConfig, setup: Setup) -> None:
         super().__init__(config, setup)
@@ -52,6 +54,11 @@ class NerfMethod(Method):
     @classmethod
     def default_steps(cls, footage: Footage) -> int:
         return 800 if jax.default_backend() == "cpu" else int(np.clip(300 * footage.views, 10_000, 30_000))
+
+    @classmethod
+    def step_worth(cls, devices: int) -> float:
+        """Its batch is large already, so more rays help less than more views help splats."""
+        return math.sqrt(devices)
 
     @classmethod
     def complete(cls, config: NerfConfig, footage: Footage) -> NerfConfig:
@@ -68,7 +75,9 @@ class NerfMethod(Method):
         schedule = optax.warmup_cosine_decay_schedule(
             rate / 10, rate, int(self.model.warmup_share * steps), steps, FINAL_RATE_SHARE * rate
         )
-        return {"field": optax.adam(schedule, b2=0.99, eps=1e-15)}
+        # Adam remembers as many batches on any devices, but always a few steps.
+        b1, b2 = max(0.9**self.setup.devices, 0.5), max(0.99**self.setup.devices, 0.9)
+        return {"field": optax.adam(schedule, b1, b2, eps=1e-15)}
 
     def initial_capacity(self, camera: Camera) -> int:
         return 0  # The budget never overflows: fewer rays are taken.
@@ -103,10 +112,11 @@ class NerfMethod(Method):
             return loss, Measures(jnp.int32(0), traced.logged)
 
     def refine_steps(self) -> range:
-        return self.model.refine_steps(self.setup.steps)
+        return self.model.refine_steps(self.setup)
 
     def refine(self, state: TrainState, key: Array) -> TrainState:
-        return state._replace(aux=self.model.refine(state.params["field"], state.aux, state.step, key))
+        batches, since = state.step * self.setup.devices, self.refine_steps().step * self.setup.devices
+        return state._replace(aux=self.model.refine(state.params["field"], state.aux, batches, key, since))
 
     def render(self, params: Arrays, aux: Arrays, camera: Camera, capacity: int) -> Rendering:
         pixel_count = camera.width * camera.height

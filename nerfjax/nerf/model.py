@@ -10,7 +10,7 @@ from flax import nnx
 from jax import Array
 
 from nerfjax.geometry.camera import Camera
-from nerfjax.method import Arrays
+from nerfjax.method import Arrays, Setup
 from nerfjax.nerf.config import Settings
 from nerfjax.nerf.volume import Volume, lattice_for
 from nerfjax.tracing import Stage, stage
@@ -85,10 +85,10 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def render(self, params: Arrays, aux: Arrays, rays: Rays) -> Shade: ...
 
-    def refine_steps(self, steps: int) -> range:
+    def refine_steps(self, setup: Setup) -> range:
         return range(0)
 
-    def refine(self, params: Arrays, aux: Arrays, step: Array, key: Array) -> Arrays:
+    def refine(self, params: Arrays, aux: Arrays, step: Array, key: Array, since: int) -> Arrays:
         return aux
 
     def locate(self, rays: Rays, ray: Array, step: Array) -> Points:

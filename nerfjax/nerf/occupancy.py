@@ -23,15 +23,26 @@ def initial(allowed: np.ndarray) -> Arrays:
     return {"thickness": np.zeros(allowed.shape, np.float32), "occupied": allowed.copy(), "allowed": allowed}
 
 
-def refresh(aux: Arrays, density: Callable[[Array], Array], lattice: Lattice, step: Array, key: Array) -> Arrays:
-    """Probes one random point in every cell, for the optical thickness of a step taken there."""
+def refresh(
+    aux: Arrays,
+    density: Callable[[Array], Array],
+    lattice: Lattice,
+    step: Array,
+    key: Array,
+    since: int = REFRESH_EVERY,
+) -> Arrays:
+    """Probes one random point in every cell, for the optical thickness of a step taken there.
+
+    `step`, and the steps `since` the last refresh, count those of all devices.
+    """
     shape = aux["thickness"].shape
     points = (jnp.indices(shape)[::-1].reshape(3, -1) + _jitter(key, shape)) / shape[0]
     length: Array | float = lattice.min_step
     if lattice.contracted:
         from_edge = 2 - 4 * jnp.abs(points - 0.5).max(axis=0)
         length = lattice.step_length(1 / jnp.clip(from_edge, 1 / lattice.distance(jnp.float32(lattice.steps)), 1))
-    thickness = jnp.maximum(DECAY * aux["thickness"], jnp.minimum(density(points) * length, 1).reshape(shape))
+    remembered = DECAY ** (since / REFRESH_EVERY) * aux["thickness"]
+    thickness = jnp.maximum(remembered, jnp.minimum(density(points) * length, 1).reshape(shape))
     threshold = jnp.minimum(MIN_THICKNESS * jnp.minimum(step / WARMUP_STEPS, 1), thickness.max() / 2)
     return {"thickness": thickness, "occupied": (thickness > threshold) & aux["allowed"]}
 

@@ -71,6 +71,8 @@ class Analysis:
     idle_seconds: dict[str, float]
     transfer_seconds: float
     transfer_overlap_fraction: float | None
+    collective_seconds: float
+    collective_overlap_fraction: float | None
     stages_from: Literal["hlo", "ranges"]
     attributed_fraction: float
     cost_per_scene: float | None
@@ -115,6 +117,8 @@ def analyse(
     busy = Coverage(timeline.activities).total
     computing = Coverage(activity for activity in timeline.activities if not activity.is_transfer).total
     copying = Coverage(activity for activity in timeline.activities if activity.is_transfer).total
+    exchanging = Coverage(activity for activity in timeline.activities if activity.is_collective).total
+    working = Coverage(a for a in timeline.activities if not (a.is_transfer or a.is_collective)).total
     return Analysis(
         verdict=_verdict(timeline, warm, findings, kernels, stages),
         device=context.conditions.get("device", timeline.device),
@@ -127,6 +131,8 @@ def analyse(
         idle_seconds={cause: total / SECOND for cause, total in idle.most_common()},
         transfer_seconds=copying / SECOND,
         transfer_overlap_fraction=(copying + computing - busy) / copying if copying else None,
+        collective_seconds=exchanging / SECOND,
+        collective_overlap_fraction=(exchanging + working - computing) / exchanging if exchanging else None,
         stages_from="hlo" if from_programs else "ranges",
         attributed_fraction=_attributed_fraction(stages),
         cost_per_scene=cost,

@@ -14,9 +14,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nerfjax.profiling.hlo import UNATTRIBUTED, Label, Operation, Program
-from nerfjax.profiling.timeline import Activity, Kind, Span, Timeline
+from nerfjax.profiling.timeline import Activity, Kind, Span, Timeline, is_collective
+from nerfjax.stages import Stage
 
-TRANSFERS = Label("transfers")
+TRANSFERS, EXCHANGE = Label("transfers"), Label(Stage.EXCHANGE.value)
 
 _BEAM = 4
 # Costs, in operations skipped. Three launches in a row that fit a schedule are worth a jump to it; one is not.
@@ -48,10 +49,12 @@ def attribute(timeline: Timeline, programs: Sequence[Program]) -> list[Label]:
     if not names_stages(programs):
         labels = _by_range(work, timeline.ranges)
     elif timeline.on_gpu:
-        labels = _by_alignment(work, programs)
+        # Collectives run on streams of their own, out of the schedule's order.
+        aligned = iter(_by_alignment([activity for activity in work if not activity.is_collective], programs))
+        labels = [EXCHANGE if activity.is_collective else next(aligned) for activity in work]
     else:
         named = {(program.name, op.name): op.label for program in programs for op in program.operations}
-        labels = [named.get((activity.module, activity.name), UNATTRIBUTED) for activity in work]
+        labels = [EXCHANGE if x.is_collective else named.get((x.module, x.name), UNATTRIBUTED) for x in work]
     found = dict(zip(work, labels, strict=True))
     return [found.get(activity, TRANSFERS) for activity in timeline.activities]
 
@@ -100,7 +103,7 @@ def _by_alignment(work: Sequence[Activity], programs: Sequence[Program]) -> list
 
 class _Schedules:
     def __init__(self, programs: Sequence[Program]) -> None:
-        self._operations = [program.operations for program in programs]
+        self._operations = [[op for op in x.operations if not is_collective(op.opcode)] for x in programs]
         self._families: dict[str | None, list[_Place]] = defaultdict(list)
         for number, operations in enumerate(self._operations):
             for position, operation in enumerate(operations):

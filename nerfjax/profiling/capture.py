@@ -15,7 +15,7 @@ from nerfjax.errors import InputError
 from nerfjax.profiling import nsight, traced_python, window
 from nerfjax.profiling.nsight import NoCountersError, Span
 from nerfjax.profiling.nsys import read_timeline
-from nerfjax.profiling.timeline import function_name
+from nerfjax.profiling.timeline import function_name, is_collective
 from nerfjax.profiling.tools import find_ncu, find_nsys
 
 logger = logging.getLogger(__name__)
@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 HOT_KERNELS = 8
 LEAST_HOT_SHARE = 0.01
 _MARKING_COMMANDS = {"train", "render"}
+_ALONE_ONLY = "ncu holds up one GPU at a time, and the others would wait for it. Profile one process, with --devices=1."
 
 
 class Captured(NamedTuple):
@@ -30,7 +31,9 @@ class Captured(NamedTuple):
     counters: Path | None
 
 
-def capture(command: Sequence[str], out: Path, span: Span, kernels: int = HOT_KERNELS) -> Captured:
+def capture(
+    command: Sequence[str], out: Path, span: Span, kernels: int = HOT_KERNELS, *, alone: bool = True
+) -> Captured:
     """Fills `out` with all that a report needs. Its `context.json` says what could not be captured."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out}: not an empty folder, and two captures must not mix. Choose another --out")
@@ -46,10 +49,12 @@ def capture(command: Sequence[str], out: Path, span: Span, kernels: int = HOT_KE
         return _capture_with_jax(command, out, span, obstacle)
     assert nsys
     with tempfile.TemporaryDirectory(prefix="nerfjax-") as folder:
-        scratch = Path(folder) if kernels else None
+        scratch = Path(folder) if kernels and alone else None
         variables = window.request("nsys", out, scratch) if span.marked else {}
         timeline = nsight.record_timeline(nsys, command, out, span, variables)
         try:
+            if not alone:
+                raise NoCountersError(_ALONE_ONLY)
             counters = _capture_counters(command, out, span, _hottest(timeline, kernels), scratch)
         except NoCountersError as error:
             _note_missing(out, [f"There are no kernel counters, because {error}"])
@@ -75,6 +80,8 @@ def _obstacle_to(nsys: Path | None) -> str | None:
 
 def _hottest(timeline: Path, count: int) -> list[str]:
     totals = read_timeline(timeline).kernel_totals()
+    if any(is_collective(kernel.name) for kernel in totals):
+        raise NoCountersError(_ALONE_ONLY)
     least = LEAST_HOT_SHARE * sum(kernel.seconds for kernel in totals)
     return list(dict.fromkeys(function_name(kernel.name) for kernel in totals[:count] if kernel.seconds >= least))
 

@@ -86,6 +86,8 @@ def _summary(analysis: Analysis, comparison: Comparison | None) -> Iterator[str]
     if analysis.gpu_busy_fraction is not None:
         start_up = f" with {duration(analysis.start_up_seconds)} of start-up" if analysis.start_up_seconds else ""
         figures.append(f"GPU busy {percent(analysis.gpu_busy_fraction)}{start_up}")
+    if analysis.collective_seconds:
+        figures.append(f"{percent(analysis.collective_seconds / analysis.seconds)} in collectives")
     if analysis.cost_per_scene is not None:
         figures.append(f"{number(analysis.cost_per_scene)} per scene")
     yield from (analysis.verdict, ", ".join(map(str, figures)), "")

@@ -11,6 +11,11 @@ from collections import Counter
 from typing import NamedTuple
 
 SECOND = 1e9
+_COLLECTIVE = re.compile(
+    r"(nccl|AllReduceKernel|MultiGpuBarrier).*"
+    r"|(all.reduce|all.gather|all.to.all|reduce.scatter|collective.permute|p(sum|max|min|permute))"
+    r"([-_](start|done|invariant))?[.\d]*"
+)
 
 
 class Kind(enum.StrEnum):
@@ -56,6 +61,10 @@ class Activity(NamedTuple):
     def is_transfer(self) -> bool:
         return self.kind in (Kind.UPLOAD, Kind.DOWNLOAD)
 
+    @property
+    def is_collective(self) -> bool:
+        return is_collective(self.name)
+
 
 class KernelTotal(NamedTuple):
     name: str
@@ -99,6 +108,12 @@ class Timeline:
                 launches[activity.name] += 1
                 nanoseconds[activity.name] += activity.duration
         return [KernelTotal(name, launches[name], total / SECOND) for name, total in nanoseconds.most_common()]
+
+
+@functools.cache
+def is_collective(name: str) -> bool:
+    """Of NCCL's kernels and XLA's own, and of the operations that run them."""
+    return bool(_COLLECTIVE.fullmatch(function_name(name)))
 
 
 def function_name(kernel: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from nerfjax import sharding
 from nerfjax.data.feed import Views
 from nerfjax.method import TrainState
 from nerfjax.profiling.window import WARM_STEPS, Window
@@ -58,6 +59,8 @@ def _conditions(trainer: Trainer) -> dict[str, Any]:
     return {
         "method": method.name,
         "implementation": method.setup.implementation,
+        **({"devices": method.setup.devices} if method.setup.devices > 1 else {}),
+        **({"sharded": True} if method.setup.sharded else {}),
         "size": f"{cameras.width}x{cameras.height}",
         "views": len(trainer.record.training_cameras),
         "photos": "resident" if trainer.feed.is_resident else "streamed",
@@ -83,5 +86,7 @@ def _workload(trainer: Trainer) -> dict[str, Any]:
     def workload(state: TrainState, views: Views) -> dict[str, jax.Array]:
         return method.workload(state.params, state.aux, method.sample_batch(views, state, state.key), capacity)
 
-    fill = round(int(trainer.tally.peak_demand) / capacity, 3)
-    return {"buffer fill": fill} | workload(trainer.state, trainer.feed.views(trainer.step))
+    fill = {"buffer fill": round(int(trainer.tally.peak_demand) / capacity, 3)}
+    if method.setup.sharded:  # No device can draw a view by itself.
+        return fill
+    return fill | workload(*sharding.first_local((trainer.state, trainer.feed.views(trainer.step))))

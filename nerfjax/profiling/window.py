@@ -60,7 +60,7 @@ class Window:
             return None
         if config.profiler == "nsys" and jax.default_backend() != "gpu":
             raise InputError("--window.profiler=nsys needs an NVIDIA GPU, and JAX has none. Use --window.profiler=jax")
-        out = Path(config.out).expanduser()
+        out = Path(config.out).expanduser() / rank_folder(jax.process_index(), jax.process_count())
         if (out / "context.json").exists():
             raise InputError(f"{out}: already holds a capture. Choose another --window.out")
         out.mkdir(parents=True, exist_ok=True)
@@ -117,6 +117,11 @@ class Window:
             "missing": [],
         }
         (self.out / "context.json").write_text(json.dumps(context) + "\n")
+
+
+def rank_folder(rank: int, processes: int) -> str:
+    """Where in `--out` a process keeps its capture."""
+    return f"rank-{rank}" if processes > 1 else ""
 
 
 def request(profiler: Profiler, out: Path, scratch: Path | None = None) -> dict[str, str]:

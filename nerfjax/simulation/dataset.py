@@ -27,14 +27,21 @@ def check_empty(out: Path) -> None:
 def write_dataset(simulator: Simulator, out: str | os.PathLike[str], *, show_progress: bool = True) -> None:
     """Variant N becomes sequence N of `out/training`, in KITTI's tracking layout. `out` must be new or empty."""
     out = Path(out).expanduser()
+    make_folders(out)
+    write_variants(simulator, out, range(simulator.variants), show_progress=show_progress)
+
+
+def make_folders(out: Path) -> None:
     check_empty(out)
     for folder in ("training", "preview", "variants"):
-        (out / folder).mkdir(parents=True)  # of two processes that start together, one fails here
+        (out / folder).mkdir(parents=True)  # of two commands that start together, one fails here
+
+
+def write_variants(simulator: Simulator, out: Path, variants: range, *, show_progress: bool) -> None:
+    """No two variants share a file, so processes may each write some."""
     console = Console(stderr=True)
     with background_jobs() as submit:
-        for variant in track(
-            range(simulator.variants), "Simulating", console=console, transient=True, disable=not show_progress
-        ):
+        for variant in track(variants, "Simulating", console=console, transient=True, disable=not show_progress):
             simulator.reset(variant)
             _write_variant(simulator, out, variant, submit)
 

@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import logit
 
-from nerfjax.method import Arrays, TrainState
+from nerfjax import sharding
+from nerfjax.method import Arrays, Setup, TrainState
 from nerfjax.splat import slots
 from nerfjax.splat.config import McmcConfig
 from nerfjax.splat.strategy import Strategy
@@ -25,12 +26,12 @@ class Mcmc(Strategy):
     initial_opacity = 0.5
     settle_at = 0.85
 
-    def __init__(self, config: McmcConfig, steps: int) -> None:
-        super().__init__(steps)
+    def __init__(self, config: McmcConfig, setup: Setup) -> None:
+        super().__init__(setup)
         self.config = config
 
     def prior(self, aux: Arrays) -> Prior:
-        count = aux["used"].sum()
+        count = sharding.mean(aux["used"].sum()) if self.setup.sharded else aux["used"].sum()
         return Prior(self.config.opacity_penalty / count, self.config.scale_penalty / count, self.config.noise)
 
     def refine(self, state: TrainState, key: Array) -> TrainState:

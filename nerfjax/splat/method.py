@@ -12,15 +12,16 @@ import numpy as np
 import optax
 from jax import Array
 
-from nerfjax import losses
+from nerfjax import losses, sharding
 from nerfjax.data.capture import Capture, Normalization
 from nerfjax.data.feed import Views
 from nerfjax.data.images import View
 from nerfjax.geometry.camera import Camera
 from nerfjax.method import Arrays, Descent, Footage, Measures, Method, Rendering, Setup, TrainState
 from nerfjax.splat import slots
-from nerfjax.splat.classic import Classic
+from nerfjax.splat.classic import Classic, pull_on
 from nerfjax.splat.config import FULL_RUN_STEPS, SplatConfig
+from nerfjax.splat.exchange import deliver
 from nerfjax.splat.files import prepare_export, write_splats
 from nerfjax.splat.gaussians import Gaussians
 from nerfjax.splat.mcmc import Mcmc
@@ -46,13 +47,15 @@ class SplatMethod(Method):
     name = "splat"
     config_type = SplatConfig
     can_be_deterministic = True
+    scales_with_batch = True
+    slot_arrays = (*Planes._fields, "used", *Classic.slot_arrays)
     config: SplatConfig
 
     def __init__(self, config: SplatConfig, setup: Setup) -> None:
         super().__init__(config, setup)
         mcmc = config.strategy == "mcmc"
-        self.strategy = Mcmc(config.mcmc, setup.steps) if mcmc else Classic(config.classic, setup.steps)
-        self.adam = SplatAdam(config.rates, config.sh_degree, setup.steps)
+        self.strategy = Mcmc(config.mcmc, setup) if mcmc else Classic(config.classic, setup)
+        self.adam = SplatAdam(config.rates.for_run_of(setup.batches), config.sh_degree, setup.steps)
 
     @classmethod
     def default_steps(cls, footage: Footage) -> int:
@@ -74,33 +77,42 @@ class SplatMethod(Method):
         params, used = slots.fill(seeds, self._cap)
         return self.strategy.init(params, {"used": used})
 
+    def make_divisible(self, state: TrainState) -> TrainState:
+        return slots.with_empty(state, -len(state.aux["used"]) % self.setup.devices)
+
     def optimizers(self) -> dict[str, optax.GradientTransformation]:
         return self.adam.transformations() | {"screen_shift": optax.set_to_zero()}
 
     def initial_capacity(self, camera: Camera) -> int:
         # Spare room costs the kernels little, but the twin as much as real work.
         per_splat, per_tile = (6, 64) if self.setup.implementation == "pallas" else (3, 32)
-        if self.setup.implementation == "pallas" and self.setup.steps < FULL_RUN_STEPS:
+        if self.setup.implementation == "pallas" and self.setup.batches < FULL_RUN_STEPS:
             per_splat = 8  # The count reaches its cap before the splats have shrunk.
-        return per_splat * self._cap + per_tile * TileGrid.covering(camera.width, camera.height).size
+        return (
+            per_splat * self.setup.held_of(self._cap) + per_tile * TileGrid.covering(camera.width, camera.height).size
+        )
 
     def sample_batch(self, views: Views, state: TrainState, key: Array) -> Batch:
-        index = views.order[state.step % len(views.order)]
-        camera, rgba, mask = jax.tree.map(lambda x: x[index], (views.cameras, views.images, views.masks))
         background = jax.random.uniform(key, (3,)) if self.config.random_background else self.setup.background
-        return Batch(camera, rgba, mask, jnp.asarray(background))
+        return Batch(*views.due(state.step), jnp.asarray(background))
 
     def loss(self, params: Arrays, aux: Arrays, batch: Batch, capacity: int) -> tuple[Array, Measures]:
-        splats, colors = project_onto(slots.as_planes(params), batch.camera, **self._projection)
-        if "screen_shift" in params:
-            splats = splats._replace(centres=splats.centres + params["screen_shift"].T * _half_image(batch.camera))
-        loss, measures = self._photometric_loss((splats, colors), aux, batch, capacity)
+        def project(camera: Camera) -> tuple[Splats, Array]:
+            splats, colors = project_onto(slots.as_planes(params), camera, **self._projection)
+            return self.strategy.probed(splats, params, camera), colors
+
+        if self.setup.sharded:
+            splats, colors, demand, _ = deliver(project, batch.camera, len(aux["used"]), capacity)
+            loss, measures = self._photometric_loss((splats, colors), aux, batch, capacity)
+            measures = Measures(jnp.maximum(measures.demand, demand), sharding.total(measures.logged))
+        else:
+            loss, measures = self._photometric_loss(project(batch.camera), aux, batch, capacity)
         return loss + self._penalty(params, aux), measures
 
     def after_step(self, state: TrainState, grads: Arrays, key: Array) -> TrainState:
         params = state.params
         shape = params["quats_wxyz"], params["log_scales"], params["opacity_logits"]
-        walk = jnp.stack(wander(*shape, jnp.arange(self._cap), self._prior(state, key)))
+        walk = jnp.stack(wander(*shape, jnp.arange(len(state.aux["used"])), self._prior(state, key)))
         means = params["means"] + jnp.where(grads["opacity_logits"] != 0, walk, 0)
         aux = self.strategy.observe(state, grads["screen_shift"]) if "screen_shift" in grads else state.aux
         return state._replace(params=params | {"means": means}, aux=aux)
@@ -121,7 +133,7 @@ class SplatMethod(Method):
             return project_adam(arrays, *view, settings, width=camera.width, height=camera.height, **self._projection)
 
         def take(permitted: Array) -> TrainState:
-            pull = jnp.where(permitted, cotangent[0].centres * _half_image(camera), 0).T
+            pull = jnp.where(permitted, pull_on(cotangent[0].centres, camera.width, camera.height), 0)
             return self.adam.step_with(op, state, permitted)._replace(aux=self.strategy.observe(state, pull))
 
         with stage(Stage.OPTIMIZE):
@@ -172,7 +184,7 @@ class SplatMethod(Method):
 
     def _prior(self, state: TrainState, key: Array) -> Prior:
         prior, means_rate = self.strategy.prior(state.aux), self.config.rates.means * self.adam.decay(state.step)
-        return prior._replace(noise=prior.noise * means_rate, seed=key[0] >> 8)
+        return prior._replace(noise=prior.noise * means_rate * self.rate_gain, seed=key[0] >> 8)
 
     @property
     def _projection(self) -> dict[str, Any]:
@@ -182,7 +194,3 @@ class SplatMethod(Method):
     def _cap(self) -> int:
         assert self.config.max_splats is not None, "complete() sets it"
         return self.config.max_splats
-
-
-def _half_image(camera: Camera) -> np.ndarray:
-    return np.array([camera.width, camera.height], np.float32) / 2

@@ -23,7 +23,7 @@ FINAL_MEANS_RATE = 0.01
 
 class SplatAdam:
     def __init__(self, rates: Rates, sh_degree: int, steps: int) -> None:
-        self._rates, self._steps = rates.for_run_of(steps), steps
+        self._rates, self._steps = rates, steps
         self._degrees = np.sqrt(np.arange((sh_degree + 1) ** 2)).astype(int)
 
     def decay(self, step: Array) -> Array:

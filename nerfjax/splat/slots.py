@@ -32,6 +32,18 @@ def fill(gaussians: Gaussians, capacity: int) -> tuple[Arrays, np.ndarray]:
     return params, used
 
 
+def with_empty(state: TrainState, count: int) -> TrainState:
+    """On the host: that many more slots, all unused."""
+    size = len(state.aux["used"])
+    if not count:
+        return state
+    params, opt_state, aux = jax.tree.map(
+        lambda x: x.take(range(size + count), -1, mode="clip") if x.ndim else x, state[1:4]
+    )
+    params["opacity_logits"][size:], aux["used"][size:] = EMPTY_LOGIT, False
+    return state._replace(params=params, opt_state=opt_state, aux=aux)
+
+
 def as_planes(params: Arrays) -> Planes:
     return Planes(*(params[name] for name in Planes._fields))
 

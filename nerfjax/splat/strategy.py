@@ -4,8 +4,10 @@ import abc
 
 from jax import Array
 
-from nerfjax.method import Arrays, TrainState
+from nerfjax.geometry.camera import Camera
+from nerfjax.method import Arrays, Setup, TrainState
 from pallas_kernels.project_adam.maths import Prior
+from pallas_kernels.splatting import Splats
 
 
 class Strategy(abc.ABC):
@@ -15,9 +17,9 @@ class Strategy(abc.ABC):
     settle_at: float
     """The share of the run after which splats are no longer added, moved or removed."""
 
-    def __init__(self, steps: int) -> None:
-        self.steps = steps
-        self.interval = min(100, max(10, steps // 100))
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self.steps = setup, setup.steps
+        self.interval = setup.steps_for(min(100, max(10, setup.batches // 100)))
 
     def refine_steps(self) -> range:
         return range(2 * self.interval, int(self.settle_at * self.steps), self.interval)
@@ -29,8 +31,12 @@ class Strategy(abc.ABC):
         """Its `noise` is a multiple of the positions' learning rate."""
         return Prior()
 
+    def probed(self, splats: Splats, params: Arrays, camera: Camera) -> Splats:
+        """The same splats, perhaps wired to parameters whose gradient the strategy wants."""
+        return splats
+
     def observe(self, state: TrainState, pull: Array) -> Arrays:
-        """Returns `aux` after a step. `pull` is the gradient in each splat's centre, [2, slots] in half-images."""
+        """Returns `aux` after a step. `pull` is the mean of `classic.pull_on` over the step's views."""
         return state.aux
 
     @abc.abstractmethod

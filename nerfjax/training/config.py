@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Annotated, Literal
 
+from nerfjax import sharding
 from nerfjax.errors import InputError
 from nerfjax.method import Setup
 from pallas_kernels.dispatch import Implementation, resolve
@@ -19,6 +20,8 @@ class TrainConfig:
     seed: Annotated[int, "Seeds the start, the order of views and densification."] = 0
     deterministic: Annotated[bool, "On a GPU too, the same seed gives the same bits. For splats only."] = False
     implementation: Annotated[Implementation, "auto is pallas on an NVIDIA GPU, and xla elsewhere."] = "auto"
+    devices: Annotated[int | None, "How many to train on, over all processes. Default: all."] = None
+    shard: Annotated[bool, "Split the Gaussians among the devices, in place of a copy on each."] = False
     checkpoint_every: Annotated[int, "Steps between checkpoints; 0 saves only at the end."] = 10_000
     background: Annotated[
         Literal["black", "white"] | None,
@@ -30,7 +33,7 @@ class TrainConfig:
     tensorboard: Annotated[bool, "Also write the log as curves, in the run's tensorboard folder."] = False
 
     def __post_init__(self) -> None:
-        least = {"steps": 1, "downscale": 1, "seed": 0, "checkpoint_every": 0, "image_memory_gib": 0}
+        least = {"steps": 1, "downscale": 1, "seed": 0, "devices": 1, "checkpoint_every": 0, "image_memory_gib": 0}
         for name, minimum in least.items():
             value = getattr(self, name)
             if value is not None and not minimum <= value < 2**31:
@@ -39,9 +42,13 @@ class TrainConfig:
             raise InputError(f"background must be black or white, not {self.background!r}")
 
     def setup(self) -> Setup:
+        """For drawing the result, which one device does."""
         assert self.steps and self.background, "only a config that a run has completed has a setup"
         implementation = choose_implementation(self.implementation)
         return Setup(self.steps, implementation, BACKGROUNDS[self.background], self.deterministic)
+
+    def training_setup(self) -> Setup:
+        return dataclasses.replace(self.setup(), devices=sharding.mesh(self.devices).size, sharded=self.shard)
 
 
 def choose_implementation(implementation: Implementation) -> Implementation:

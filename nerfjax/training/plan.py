@@ -1,13 +1,14 @@
 """Settles a run's settings: what was asked for, what a resumed run was begun with, and what follows."""
 
 import dataclasses
+import math
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nerfjax import methods
+from nerfjax import methods, sharding
 from nerfjax.data.capture import Capture
 from nerfjax.data.feed import shown_pixels
 from nerfjax.data.images import View
@@ -17,7 +18,15 @@ from nerfjax.training.config import TrainConfig
 from nerfjax.training.record import RECORD, Record
 from pallas_kernels.ssim.maths import WINDOW
 
-MAY_CHANGE_ON_RESUME = {"steps", "implementation", "checkpoint_every", "image_memory_gib", "tensorboard"}
+MAY_CHANGE_ON_RESUME = {
+    "steps",
+    "implementation",
+    "devices",
+    "shard",
+    "checkpoint_every",
+    "image_memory_gib",
+    "tensorboard",
+}
 
 
 def earlier_record(folder: Path, resume: bool) -> Record | None:
@@ -72,9 +81,10 @@ def complete(capture: Capture, samples: Sequence[View], config: TrainConfig, met
             f"{capture.source or 'the capture'}: its photos show nothing, since all is transparent or masked out. "
             "Check their alpha and masks"
         )
+    worth = method.step_worth(sharding.mesh(config.devices).size)
     config = dataclasses.replace(
         config,
-        steps=config.steps or method.default_steps(footage),
+        steps=config.steps or math.ceil(method.default_steps(footage) / worth),
         background=config.background or ("white" if transparent else "black"),
     )
     return Record.of(capture, config, method.complete(method_config, footage))

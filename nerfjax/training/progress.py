@@ -12,20 +12,25 @@ from rich.console import Console
 
 from nerfjax.data.formats.blame import blaming
 from nerfjax.training.curves import Curves
-from nerfjax.training.step import Report, Stepper
+from nerfjax.training.step import Report
+from nerfjax.training.stepper import Stepper
 
 LINES_WITHOUT_TERMINAL = 10
 
 
 class Progress:
-    """Call it with each report. Where a bar cannot redraw itself, it is printed a few times instead."""
+    """Call it with each report. Where a bar cannot redraw itself, it is printed a few times instead.
+
+    Without a `log` it only keeps the time.
+    """
 
     def __init__(
-        self, log: Path, stepper: Stepper, *, start: int, total: int, seconds: float, show: bool, curves: bool
+        self, log: Path | None, stepper: Stepper, *, start: int, total: int, seconds: float, show: bool, curves: bool
     ) -> None:
-        _drop_lines_after(log, start)
-        self._curves = Curves(log) if curves else None
-        self._log, self._stepper, self._total, self._step = log.open("ab", buffering=0), stepper, total, start
+        if log:
+            _drop_lines_after(log, start)
+        show, self._curves = show and bool(log), Curves(log) if log and curves else None
+        self._log, self._stepper, self._total, self._step = log and log.open("ab", buffering=0), stepper, total, start
         self._began = time.perf_counter() - seconds
         self._console = Console(stderr=True, quiet=not show)
         self._bar = progress.Progress(
@@ -47,7 +52,8 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         if not self._bar.disable:
             self._bar.stop()
-        self._log.close()
+        if self._log:
+            self._log.close()
         if self._curves:
             self._curves.close()
 
@@ -57,6 +63,8 @@ class Progress:
         return time.perf_counter() - self._began
 
     def __call__(self, report: Report) -> None:
+        if not self._log:
+            return
         step, logged = int(report.step), {name: value.item() for name, value in report.logged.items()}
         finite = {name: value if math.isfinite(value) else None for name, value in logged.items()}
         counts = {"capacity": self._stepper.capacity, "skipped": int(report.tally.skipped)}

@@ -10,13 +10,14 @@ import numpy as np
 
 from nerfjax import environment, methods
 from nerfjax.data.capture import Capture, Normalization
+from nerfjax.data.formats.blame import blaming
 from nerfjax.data.formats.json_file import read_json
 from nerfjax.data.formats.replacing import replacing
 from nerfjax.errors import InputError
 from nerfjax.geometry.camera import Camera
 from nerfjax.training.config import TrainConfig, choose_implementation
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD, CAMERAS = "run.json", "cameras.json"
 
 
@@ -35,14 +36,22 @@ class Record:
         cameras = {frame.name: frame.camera for frame in capture.training_frames}
         return cls(capture.source, config, method_config, capture.normalization, cameras)
 
+    @classmethod
+    def of_settings(cls, capture: Capture, settings: dict[str, Any]) -> Self:
+        return cls.of(capture, *_configs(settings))
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "method": methods.configured_by(self.method_config).name,
+            "config": dataclasses.asdict(self.config),
+            "method_config": dataclasses.asdict(self.method_config),
+        }
+
     def write(self, folder: Path) -> None:
-        method = methods.configured_by(self.method_config)
         record = {
             "format_version": FORMAT_VERSION,
             "data": self.data,
-            "method": method.name,
-            "config": dataclasses.asdict(self.config),
-            "method_config": dataclasses.asdict(self.method_config),
+            **self.settings(),
             "normalization": dataclasses.asdict(self.normalization),
             "implementation": choose_implementation(self.config.implementation),
             "device": environment.device_name(),
@@ -60,13 +69,16 @@ class Record:
             record = read_json(folder / RECORD)
             check_format_version(record["format_version"], folder / RECORD)
             cameras = read_json(folder / CAMERAS) if (folder / CAMERAS).exists() else {}
-            return cls(
-                record["data"],
-                _from_dict(TrainConfig, record["config"]),
-                _from_dict(methods.named(record["method"]).config_type, record["method_config"]),
-                Normalization(**record["normalization"] | {"shift": tuple(record["normalization"]["shift"])}),
-                {name: _camera(fields) for name, fields in cameras.items()},
-            )
+            with blaming(folder / RECORD):
+                config, method_config = _configs(record)
+                fields = record["normalization"]
+                normalization = Normalization(
+                    **fields | {"shift": tuple(fields["shift"]), "scale": float(fields["scale"])}
+                )
+            if not (config.steps and config.background and isinstance(record["data"], str | None)):
+                raise TypeError("steps, background or data")
+            cameras = {name: _camera(camera) for name, camera in cameras.items()}
+            return cls(record["data"], config, method_config, normalization, cameras)
         except (AttributeError, KeyError, TypeError) as error:
             raise InputError(f"{folder / RECORD}: an entry is missing or wrong ({error}). Restore the file") from None
 
@@ -96,6 +108,11 @@ def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
     """Whole or not at all."""
     with replacing(path) as partial:
         partial.write_text(json.dumps(value, indent=indent, default=lambda x: np.asarray(x).tolist()) + "\n")
+
+
+def _configs(settings: dict[str, Any]) -> tuple[TrainConfig, Any]:
+    method = methods.named(settings["method"])
+    return _from_dict(TrainConfig, settings["config"]), _from_dict(method.config_type, settings["method_config"])
 
 
 def _from_dict(config_type: Any, values: dict[str, Any]) -> Any:

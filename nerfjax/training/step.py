@@ -1,11 +1,9 @@
-"""The jitted training step. It decides on the device whether it counts, so the host never has to wait.
+"""The training step. It decides on the device whether it counts, so the host never has to wait.
 
 A step that overflows its buffer changes nothing, and neither does any step queued behind it. The host
 finds out from a `Report` some steps later, grows the buffer and goes back to where the device stopped.
 """
 
-import functools
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -13,14 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.sharding import PartitionSpec
 
-from nerfjax.capacity import capacity_for
+from nerfjax import sharding
 from nerfjax.data.feed import Views
-from nerfjax.method import Arrays, Descent, Method, TrainState
+from nerfjax.method import Arrays, Descent, Measures, Method, TrainState
 from nerfjax.tracing import Stage, stage
-
-PREPARE_GROWTH_AT = 0.85
-"""When the buffer is this full, the step for the next size starts compiling in the background."""
+from nerfjax.training.state import layout
 
 
 class Tally(NamedTuple):
@@ -45,20 +42,16 @@ class Report(NamedTuple):
     logged: dict[str, Any]
 
 
-def initial_state(method: Method, params: Arrays, aux: Arrays, seed: int) -> TrainState:
-    optimizers = method.optimizers()
-    opt_state = jax.jit(lambda params: {name: optimizers[name].init(x) for name, x in params.items()})(params)
-    return jax.device_put(TrainState(np.int32(0), params, opt_state, aux, jax.random.PRNGKey(seed)))  # type: ignore[arg-type]
-
-
 def train_step(
     method: Method, capacity: int, state: TrainState, tally: Tally, views: Views
 ) -> tuple[TrainState, Report]:
+    """What each device does. All get the same report, and so all take the step or leave it."""
     with stage(Stage.SAMPLE):
-        batch_key, after_key, _ = _keys(state)
+        batch_key, after_key, _ = _keys(method, state)
         batch = method.sample_batch(views, state, batch_key)
-    arguments = state, batch, capacity, after_key
-    loss, measures, finite, take = method.fused_descent(*arguments) or plain_descent(method, *arguments)
+    arguments, is_whole = (state, batch, capacity, after_key), method.setup.devices == 1 and not method.setup.sharded
+    descent = (method.fused_descent(*arguments) if is_whole else None) or plain_descent(method, *arguments)
+    loss, measures, finite, take = descent
 
     with stage(Stage.OPTIMIZE):
         peak_demand = jnp.maximum(tally.peak_demand, measures.demand)
@@ -70,85 +63,56 @@ def train_step(
 
 
 def plain_descent(method: Method, state: TrainState, batch: Any, capacity: int, key: Array) -> Descent:
-    (loss, measures), grads = jax.value_and_grad(method.loss, has_aux=True)(state.params, state.aux, batch, capacity)
+    loss, measures, grads = mean_gradient(method, state, batch, capacity)
 
     def take(permitted: Array) -> TrainState:
         return _choose(permitted, method.after_step(_optimize(method, state, grads), grads, key), state)
 
     with stage(Stage.OPTIMIZE):
-        return Descent(loss, measures, jnp.isfinite(loss + sum(x.sum() for x in jax.tree.leaves(grads))), take)
+        checksum = loss + sum(x.sum() for x in jax.tree.leaves(grads))
+    with stage(Stage.EXCHANGE):
+        return Descent(loss, measures, jnp.isfinite(sharding.total(checksum)), take)
+
+
+def mean_gradient(method: Method, state: TrainState, batch: Any, capacity: int) -> tuple[Array, Measures, Arrays]:
+    """Of all devices' batches. Of a count among the measures, it gives the highest."""
+    (loss, measures), grads = jax.value_and_grad(method.loss, has_aux=True)(state.params, state.aux, batch, capacity)
+
+    def average(gradient: Array, spec: PartitionSpec) -> Array:
+        # A sharded array's gradient has come back from every device already.
+        return sharding.mean(gradient) if spec == sharding.SAME else gradient / method.setup.devices
+
+    def summarise(x: Array) -> Array:
+        return sharding.mean(x) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else sharding.highest(x)
+
+    with stage(Stage.EXCHANGE):
+        return summarise(loss), jax.tree.map(summarise, measures), jax.tree.map(average, grads, layout(method, grads))
 
 
 def refine_step(method: Method, state: TrainState, tally: Tally, capacity: Array) -> TrainState:
+    def reconcile(new: Array, old: Array, spec: PartitionSpec) -> Array:
+        """A GPU's sums do not repeat exactly, and copies that once chose differently would drift apart for good."""
+        return sharding.from_first(new) if spec == sharding.SAME and new is not old else new
+
     with stage(Stage.REFINE):
-        return _choose(tally.peak_demand <= capacity, method.refine(state, _keys(state)[2]), state)
+        refined = _choose(tally.peak_demand <= capacity, method.refine(state, _keys(method, state)[2]), state)
+    with stage(Stage.EXCHANGE):
+        return jax.tree.map(reconcile, refined, state, layout(method, state))
 
 
-def _keys(state: TrainState) -> Array:
-    return jax.random.split(jax.random.fold_in(state.key, state.step), 3)
+def _keys(method: Method, state: TrainState) -> tuple[Array, ...]:
+    """For the batch, for after the step, and for refining. Copies of one model must change alike."""
+    batch, *others = jax.random.split(jax.random.fold_in(state.key, state.step), 3)
+    return sharding.own(batch), *(map(sharding.own, others) if method.setup.sharded else others)
 
 
 def _optimize(method: Method, state: TrainState, grads: Arrays) -> TrainState:
     optimizers, params, opt_state = method.optimizers(), {}, {}
     for name, group in state.params.items():
         updates, opt_state[name] = optimizers[name].update(grads[name], state.opt_state[name], group)
-        params[name] = optax.apply_updates(group, updates)
+        params[name] = optax.apply_updates(group, optax.tree.scale(method.rate_gain, updates))
     return state._replace(params=params, opt_state=opt_state)
 
 
 def _choose(condition: Array, new: TrainState, old: TrainState) -> TrainState:
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), new, old)
-
-
-class Stepper:
-    """Holds the compiled step and refinement. Nothing compiles after `__init__` but a larger buffer's step."""
-
-    def __init__(self, method: Method, state: TrainState, views: Views, capacity: int) -> None:
-        self._method, self._refine_steps = method, method.refine_steps()
-        self._shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (state, Tally(), views))
-        self._compiler = ThreadPoolExecutor(2, thread_name_prefix="compile")
-        self._steps: dict[int, Future[jax.stages.Compiled]] = {}
-        self._start_compiling(capacity_for(capacity))
-        with stage(Stage.COMPILE):
-            refine = jax.jit(_named("refine", refine_step, method), donate_argnums=0)
-            self._refine = refine.lower(*self._shapes[:2], np.int32(0)).compile()
-        self.grow(capacity)
-
-    def __call__(self, step: int, state: TrainState, tally: Tally, views: Views) -> tuple[TrainState, Report]:
-        """Queues step number `step`, and the refinement after it if one is due. `state` is donated."""
-        with stage(Stage.STEP):
-            state, report = self._step(state, tally, views)
-            if step + 1 in self._refine_steps:
-                state = self._refine(state, report.tally, self._device_capacity)
-        return state, report
-
-    def programs(self, steps: range) -> dict[str, jax.stages.Compiled]:
-        """What these steps run at the present capacity, by name."""
-        refines = any(step + 1 in self._refine_steps for step in steps)
-        return {f"train_step_{self.capacity}": self._step} | ({"refine": self._refine} if refines else {})
-
-    def grow(self, demand: int) -> None:
-        self.capacity = capacity_for(demand)
-        self._device_capacity = jax.device_put(np.int32(self.capacity))
-        with stage(Stage.COMPILE):
-            self._step = self._start_compiling(self.capacity).result()
-
-    def anticipate(self, demand: int) -> None:
-        if demand > PREPARE_GROWTH_AT * self.capacity:
-            self._start_compiling(capacity_for(self.capacity + 1))
-
-    def close(self) -> None:
-        self._compiler.shutdown(wait=False, cancel_futures=True)
-
-    def _start_compiling(self, capacity: int) -> Future[jax.stages.Compiled]:
-        if capacity not in self._steps:
-            step = jax.jit(_named("train_step", train_step, self._method, capacity), donate_argnums=0)
-            self._steps[capacity] = self._compiler.submit(lambda: step.lower(*self._shapes).compile())
-        return self._steps[capacity]
-
-
-def _named(name: str, function: Any, *leading_arguments: Any) -> Any:
-    """XLA names a program after its function, and a bare `partial` has no name."""
-    bound: Any = functools.partial(function, *leading_arguments)
-    bound.__name__ = name
-    return bound

@@ -1,22 +1,33 @@
 """`train`: from a capture to a run folder."""
 
+import contextlib
+import dataclasses
+import json
 import os
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from nerfjax import environment, methods
+from nerfjax import cluster, environment, methods, sharding
 from nerfjax.data.capture import Capture
 from nerfjax.data.feed import check_images, sample_views
+from nerfjax.data.images import View
 from nerfjax.errors import InputError
 from nerfjax.training import plan
 from nerfjax.training.checkpoint import Checkpoints, History
 from nerfjax.training.config import TrainConfig, choose_implementation
 from nerfjax.training.curves import import_tensorboard
 from nerfjax.training.lock import claiming
+from nerfjax.training.record import Record
 from nerfjax.training.run import Run
 from nerfjax.training.trainer import Trainer, start_training
+
+
+class _Start(NamedTuple):
+    samples: Sequence[View]
+    record: Record
+    history: History
 
 
 def train(
@@ -32,7 +43,8 @@ def train(
 ) -> Run:
     """Trains on the capture's training frames, and returns the run saved in `out`.
 
-    Ctrl-C and SIGTERM save a checkpoint before they take effect.
+    Ctrl-C and SIGTERM save a checkpoint before they take effect. After `jax.distributed.initialize`, every process
+    must call it alike.
 
     Args:
         method_config: its type chooses the method; by default `DriveConfig()` if the capture has LiDAR sweeps,
@@ -43,33 +55,57 @@ def train(
         explicit: settings that are meant even at their defaults, named as flags are: "seed", "splat.sh_degree".
     """
     began, folder, config = time.perf_counter(), Path(out).expanduser(), config or TrainConfig()
-    choose_implementation(config.implementation)
     environment.enable_compilation_cache()
-    with claiming(folder):
-        checkpoints, history = Checkpoints(folder), History()
-        if earlier := plan.earlier_record(folder, resume):
-            if binding := checkpoints.latest() is not None:
-                history = checkpoints.history()
-                earlier.check_capture(capture, folder)
-            config = plan.inherit(config, earlier.config, binding, explicit)
-            prefix = f"{methods.configured_by(earlier.method_config).name}."
-            method_config = plan.inherit(
-                method_config or earlier.method_config, earlier.method_config, binding, explicit, prefix
-            )
-        if config.steps and history.step > config.steps:
-            raise InputError(f"{folder}: this run is at step {history.step}, past the {config.steps} asked for in all")
-
-        if history.step != config.steps:
-            if config.tensorboard:
-                import_tensorboard()
-            plan.check_frames(capture, config.downscale)
-            check_images(capture.held_out_frames, config.downscale)
-            samples = sample_views(capture, config.downscale)
-            method_config = method_config or methods.default_for(capture).config_type()
-            record = plan.complete(capture, samples, config, method_config)
-            training_only = capture.for_training()
-            with start_training(training_only, samples, record, folder, history, began, show_progress) as trainer:
+    cluster.check_alike(out=str(folder.resolve()), data=[frame.name for frame in capture.training_frames])
+    with contextlib.ExitStack() as stack:
+        start = None
+        with cluster.together():
+            choose_implementation(config.implementation)
+            sharding.mesh(config.devices)
+            if cluster.is_leader():
+                stack.enter_context(claiming(folder))
+                start = _prepare(capture, folder, config, method_config, resume, explicit)
+        if not cluster.is_alone():
+            start = _as_the_leader(start, capture)
+        if start:
+            with start_training(capture.for_training(), *start, folder, began, show_progress) as trainer:
                 if on_start:
                     on_start(trainer)
                 trainer.run_to(trainer.total)
     return Run(folder, implementation=config.implementation)
+
+
+def _prepare(
+    capture: Capture, folder: Path, config: TrainConfig, method_config: Any, resume: bool, explicit: Collection[str]
+) -> _Start | None:
+    """None if the run is finished."""
+    checkpoints, history = Checkpoints(folder), History()
+    if earlier := plan.earlier_record(folder, resume):
+        if binding := checkpoints.latest() is not None:
+            history = checkpoints.history()
+            earlier.check_capture(capture, folder)
+        limit = earlier.config.devices and min(earlier.config.devices, sharding.mesh().size)  # The run may have moved.
+        config = plan.inherit(config, dataclasses.replace(earlier.config, devices=limit), binding, explicit)
+        prefix = f"{methods.configured_by(earlier.method_config).name}."
+        method_config = plan.inherit(
+            method_config or earlier.method_config, earlier.method_config, binding, explicit, prefix
+        )
+    if config.steps and history.step > config.steps:
+        raise InputError(f"{folder}: this run is at step {history.step}, past the {config.steps} asked for in all")
+    if history.step == config.steps:
+        return None
+
+    if config.tensorboard:
+        import_tensorboard()
+    plan.check_frames(capture, config.downscale)
+    check_images(capture.held_out_frames, config.downscale)
+    samples = sample_views(capture, config.downscale)
+    method_config = method_config or methods.default_for(capture).config_type()
+    return _Start(samples, plan.complete(capture, samples, config, method_config), history)
+
+
+def _as_the_leader(start: _Start | None, capture: Capture) -> _Start | None:
+    """The other processes take its settings, and need no samples."""
+    told = start and [start.record.settings(), dataclasses.asdict(start.history)]
+    told = json.loads(cluster.broadcast(json.dumps(told).encode()))
+    return start or (told and _Start((), Record.of_settings(capture, told[0]), History(**told[1])))

@@ -2,26 +2,32 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
+from flax import serialization
 
-from nerfjax import environment, methods
+from nerfjax import cluster, environment, methods, sharding
 from nerfjax.data.capture import Capture
 from nerfjax.data.feed import Feed
+from nerfjax.data.feeds import Feeds
 from nerfjax.data.images import View
-from nerfjax.method import Method, TrainState
+from nerfjax.errors import InputError
+from nerfjax.method import Arrays, Method, Setup, TrainState
 from nerfjax.training.checkpoint import Checkpoints, History
 from nerfjax.training.config import TrainConfig
-from nerfjax.training.loop import advance, deferring_signals
+from nerfjax.training.loop import advance
 from nerfjax.training.progress import Progress
-from nerfjax.training.record import Record
-from nerfjax.training.step import Stepper, Tally, initial_state
+from nerfjax.training.record import RECORD, Record
+from nerfjax.training.state import initial_state
+from nerfjax.training.step import Tally
+from nerfjax.training.stepper import Stepper
+from nerfjax.training.stop import Stop, deferring_signals
 
 logger = logging.getLogger(__name__)
 
@@ -32,11 +38,11 @@ class Trainer:
 
     record: Record
     method: Method
-    feed: Feed
+    feed: Feeds
     stepper: Stepper
     progress: Progress
     checkpoints: Checkpoints
-    stop: threading.Event
+    stop: Stop
     saved: History
     state: TrainState
     tally: Tally
@@ -89,6 +95,7 @@ class Trainer:
             skipped_steps=int(self.tally.skipped),
             training_seconds=self.progress.seconds,
             peak_device_bytes=environment.peak_device_memory(),
+            devices=self.method.setup.devices,
         )
 
 
@@ -97,40 +104,37 @@ def start_training(
     capture: Capture,
     samples: Sequence[View],
     record: Record,
-    folder: Path,
     history: History,
+    folder: Path,
     began: float,
     show_progress: bool,
 ) -> Iterator[Trainer]:
     """Loads and compiles. The block ends once the last checkpoint is whole, and only then do signals take effect."""
-    config, setup, checkpoints = record.config, record.config.setup(), Checkpoints(folder)
+    config, setup, checkpoints = record.config, record.config.training_setup(), Checkpoints(folder)
     method = methods.configured_by(record.method_config)(record.method_config, setup)
+    mesh = sharding.mesh(setup.devices)
     with contextlib.ExitStack() as stack:
-        feed = Feed(
-            capture,
-            steps=setup.steps,
-            downscale=config.downscale,
-            seed=config.seed,
-            memory=_image_bytes(config),
-            keep_lenses=method.handles_lenses,
-            extras=method.extras(capture),
-        )
-        stack.callback(feed.close)
-        views = feed.views(history.step)
+        with cluster.together():
+            feed = Feeds(mesh, functools.partial(_open_feed, capture, method, config))
+            stack.callback(feed.close)
+            views = feed.views(history.step)
         if history.step:
-            state = checkpoints.restore(initial_state(method, *checkpoints.model(), config.seed))
+            with cluster.together():
+                state = checkpoints.restore(method)
         else:
-            state = initial_state(method, *method.init(capture, samples, config.seed), config.seed)
-        record.write(folder)
+            params, aux = _first_model(method, capture, samples, config.seed)
+            state = initial_state(method, params, aux, config.seed)
+        _publish(record, folder)
         logger.info(
             f"Training {method.name} on {len(capture.frames)} {'' if feed.is_resident else 'streamed '}views of "
             f"{views.cameras.width}x{views.cameras.height}, from step {history.step:,} to {setup.steps:,}, "
-            f"with the {setup.implementation} implementation on {environment.device_name()}."
+            f"with the {setup.implementation} implementation on {_describe_devices(setup)}."
         )
 
         loaded = time.perf_counter()
-        stepper = Stepper(method, state, views, history.capacity or method.initial_capacity(views.cameras))
-        stack.callback(stepper.close)
+        with cluster.together():
+            stepper = Stepper(method, state, views, history.capacity or method.initial_capacity(views.cameras))
+            stack.callback(stepper.close)
         history = dataclasses.replace(
             history,
             resumed_from=history.step,
@@ -138,24 +142,67 @@ def start_training(
             compile_seconds=history.compile_seconds + time.perf_counter() - loaded,
         )
 
-        stop = stack.enter_context(deferring_signals())
+        stop = stack.enter_context(deferring_signals(mesh))
         stack.callback(checkpoints.wait)
-        log, seconds = folder / "log.jsonl", history.training_seconds
         progress = Progress(
-            log,
+            folder / "log.jsonl" if cluster.is_leader() else None,
             stepper,
             start=history.step,
             total=setup.steps,
-            seconds=seconds,
+            seconds=history.training_seconds,
             show=show_progress,
             curves=config.tensorboard,
         )
         stack.enter_context(progress)
-        tally = jax.device_put(Tally(skipped=np.int32(history.skipped_steps)))
+        tally = sharding.place(Tally(skipped=np.int32(history.skipped_steps)), mesh)
         trainer = Trainer(record, method, feed, stepper, progress, checkpoints, stop, history, state, tally)
         yield trainer
         if stop.is_set():
             logger.info(f"Stopping at step {trainer.step:,}. Go on with --resume.")
+
+
+def _open_feed(
+    capture: Capture, method: Method, config: TrainConfig, device: jax.Device, share: sharding.Share
+) -> Feed:
+    return Feed(
+        capture,
+        steps=method.setup.steps,
+        downscale=config.downscale,
+        seed=config.seed,
+        memory=_image_bytes(config),
+        keep_lenses=method.handles_lenses,
+        extras=method.share_of_extras(capture, share),
+        device=device,
+        share=share,
+    )
+
+
+def _first_model(method: Method, capture: Capture, samples: Sequence[View], seed: int) -> Sequence[Arrays]:
+    """The leader makes it for all: it alone has the samples, and every copy must start with the same bits."""
+    with cluster.together():
+        model = method.init(capture, samples, seed) if cluster.is_leader() else ()
+    if cluster.is_alone():
+        return model
+    return serialization.msgpack_restore(cluster.broadcast(serialization.msgpack_serialize(jax.device_get([*model]))))
+
+
+def _publish(record: Record, folder: Path) -> None:
+    with cluster.together():
+        if cluster.is_leader():
+            record.write(folder)
+    with cluster.together():
+        if not (cluster.is_leader() or _is_listed(folder.resolve() / RECORD)):
+            raise InputError(f"{folder}: process 0's run is not here. Choose an --out that all the hosts share")
+
+
+def _is_listed(path: Path) -> bool:
+    """NFS remembers for up to a minute that a name was missing, unless its folder is read."""
+    return all(x in x.parent.glob("*") for x in (path.parent, path))
+
+
+def _describe_devices(setup: Setup) -> str:
+    several = f"{setup.devices} x " * (setup.devices > 1)
+    return f"{several}{environment.device_name()}{', sharded' * setup.sharded}"
 
 
 def _image_bytes(config: TrainConfig) -> float:

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from nerfjax import methods
+from nerfjax import methods, sharding
 from nerfjax.data.capture import Normalization
 from nerfjax.errors import InputError
 from nerfjax.geometry.camera import Camera
@@ -132,7 +132,10 @@ class TrainingRun(RunSubject):
 
     @property
     def scene(self) -> Any:  # type: ignore[override]
-        return self._trainer.state.params, self._trainer.state.aux
+        model = self._trainer.state.params, self._trainer.state.aux
+        if self._trainer.method.setup.sharded:
+            return jax.device_put(sharding.collect(model))
+        return sharding.first_local(model)
 
     def refresh(self) -> bool:
         before, self._step = self._step, self._trainer.step

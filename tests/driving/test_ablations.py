@@ -19,7 +19,8 @@ from nerfjax.driving.method import DriveMethod
 from nerfjax.driving.sweeps import UNKNOWN
 from nerfjax.geometry import rotations
 from nerfjax.geometry.trajectory import Trajectory
-from nerfjax.training.step import Tally, initial_state
+from nerfjax.training.state import initial_state
+from nerfjax.training.step import Tally
 from pallas_kernels.sense.maths import BLOCK
 
 pytestmark = pytest.mark.optimized

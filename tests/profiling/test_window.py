@@ -10,7 +10,7 @@ from nerfjax.cli.main import main
 from nerfjax.profiling import window
 from nerfjax.profiling.frames_window import marking
 from nerfjax.profiling.window import Window, WindowConfig
-from nerfjax.training.step import Stepper
+from nerfjax.training.stepper import Stepper
 from tests.training.flat_color import FlatColor, grey_capture
 
 

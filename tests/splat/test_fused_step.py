@@ -17,7 +17,8 @@ from nerfjax.splat import slots
 from nerfjax.splat.config import McmcConfig, SplatConfig
 from nerfjax.splat.gaussians import Gaussians
 from nerfjax.splat.method import SplatMethod
-from nerfjax.training.step import Tally, initial_state, train_step
+from nerfjax.training.state import initial_state
+from nerfjax.training.step import Tally, train_step
 from pallas_kernels.scenes import random_scene
 
 SCENE = random_scene(90, 24, 16, spread=0.7, depths=(-0.5, 5), sh_degree=1)

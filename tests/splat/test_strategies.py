@@ -4,7 +4,7 @@ import pytest
 from scipy.integrate import quad
 from scipy.special import expit, logit
 
-from nerfjax.method import TrainState
+from nerfjax.method import Setup, TrainState
 from nerfjax.splat import slots
 from nerfjax.splat.classic import Classic
 from nerfjax.splat.config import ClassicConfig, McmcConfig, Rates
@@ -12,6 +12,7 @@ from nerfjax.splat.gaussians import Gaussians
 from nerfjax.splat.mcmc import Mcmc, share_among
 
 KEY = jax.random.PRNGKey(0)
+SETUP = Setup(1000, "xla", (0, 0, 0))
 
 
 def state_of(opacities, scales, *, capacity, step, **aux):
@@ -46,7 +47,7 @@ def test_only_short_runs_get_higher_rates_and_only_up_to_a_limit():
 
 
 def test_mcmc_moves_dead_splats_onto_live_ones_and_grows_to_the_cap_on_time():
-    refine = jax.jit(Mcmc(McmcConfig(), steps=1000).refine)
+    refine = jax.jit(Mcmc(McmcConfig(), SETUP).refine)
     early = refine(state_of([0.9, 0.001, 0.9, 0.001], [0.1] * 4, capacity=64, step=20), KEY)
     assert len(colors(early)) == 5 and set(colors(early)) == {0, 2}
     assert not early.opt_state["momentum"][1] and early.opt_state["momentum"][5:].all()
@@ -67,7 +68,7 @@ def test_sorting_puts_neighbours_together_and_unused_slots_last_with_all_that_is
 
 
 def test_classic_clones_splits_and_prunes_within_its_cap():
-    refine = jax.jit(Classic(ClassicConfig(), steps=1000).refine)
+    refine = jax.jit(Classic(ClassicConfig(), SETUP).refine)
 
     def refined(pull, step=20):
         statistics = {"pull": np.float32([*pull, 0]), "sightings": np.ones(5, np.float32)}

@@ -1,6 +1,7 @@
 """Runs saved by earlier releases must still open whole. Never regenerate these; add a folder for a new format.
 
 Each `<format>/<method>` has `view.npy`: its render from its first training camera, when it was saved.
+Those of format 2 are those of format 1, resumed for ten steps by two processes, and sharded where they can be.
 """
 
 from pathlib import Path
@@ -13,7 +14,6 @@ import nerfjax
 from nerfjax import methods
 from nerfjax.training.checkpoint import Checkpoints
 from nerfjax.training.record import FORMAT_VERSION, Record
-from nerfjax.training.step import initial_state
 
 RUNS = sorted(path.parent for path in Path(__file__).parent.glob("*/*/run.json"))
 
@@ -30,6 +30,6 @@ def test_a_stored_run_renders_as_it_did_and_its_optimiser_restores(folder):
 
     record, checkpoints = Record.read(folder), Checkpoints(folder)
     method = methods.configured_by(record.method_config)(record.method_config, record.config.setup())
-    state = checkpoints.restore(initial_state(method, *checkpoints.model(), seed=0))
+    state = checkpoints.restore(method)
     assert int(state.step) == run.step
     assert all(np.any(x) for x in jax.device_get(jax.tree.leaves(state.opt_state)))

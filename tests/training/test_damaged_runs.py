@@ -53,10 +53,12 @@ def test_a_damaged_optimiser_stops_only_a_resume(copy):
         fit(copy, 30)
 
 
-@pytest.mark.parametrize("entry", [{"config": []}, {"config": {"stpes": 1}}, {"method": "os.system"}])
+@pytest.mark.parametrize(
+    "entry", [{"config": []}, {"config": {"stpes": 1}}, {"config": {}}, {"data": 3}, {"method": "os.system"}]
+)
 def test_a_record_with_a_wrong_entry_is_refused(copy, entry):
     (copy / "run.json").write_text(json.dumps(json.loads((copy / "run.json").read_text()) | entry))
-    with pytest.raises(nerfjax.InputError, match=r"run\.json: an entry|no method named"):
+    with pytest.raises(nerfjax.InputError, match=r"run\.json: (an entry|there is no method named)"):
         nerfjax.Run(copy)
 
 

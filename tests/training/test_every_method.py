@@ -18,7 +18,8 @@ from nerfjax.geometry.lidar import Lidar
 from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.splat.config import McmcConfig
 from nerfjax.training import plan
-from nerfjax.training.step import Tally, initial_state, train_step
+from nerfjax.training.state import initial_state
+from nerfjax.training.step import Tally, train_step
 
 SIZE, CAPACITY = 16, 4096
 ECEF = np.array([4.1e6, 6.2e5, 4.8e6])

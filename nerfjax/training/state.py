@@ -1,0 +1,47 @@
+"""Lays a `TrainState` out on the mesh: whole on every device, or with its slots dealt among them."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from nerfjax import sharding
+from nerfjax.method import Arrays, Method, TrainState
+
+
+def layout(method: Method, tree: Any) -> Any:
+    """A `PartitionSpec` for each array of a state, or of a part of one."""
+    names = method.slot_arrays if method.setup.sharded else ()
+
+    def spec(path: Any, array: Any) -> jax.sharding.PartitionSpec:
+        return sharding.dealt(array) if any(getattr(key, "key", None) in names for key in path) else sharding.SAME
+
+    return jax.tree.map_with_path(spec, tree)
+
+
+def placed(method: Method, state: TrainState) -> TrainState:
+    """From the host. No device ever holds more than its share."""
+    if method.setup.sharded:
+        state = method.make_divisible(state)
+    return sharding.place(state, sharding.mesh(method.setup.devices), layout(method, state))
+
+
+def initial_state(method: Method, params: Arrays, aux: Arrays, seed: int) -> TrainState:
+    state = placed(method, TrainState(np.int32(0), params, {}, aux, jax.random.PRNGKey(seed)))  # type: ignore[arg-type]
+    start = jax.shard_map(
+        lambda params: _start_optimizers(method, params),
+        mesh=sharding.mesh(method.setup.devices),
+        in_specs=(layout(method, state.params),),
+        out_specs=layout(method, optimizer_shapes(method, state.params)),
+        check_vma=False,
+    )
+    return state._replace(opt_state=jax.jit(start)(state.params))
+
+
+def optimizer_shapes(method: Method, params: Arrays) -> Arrays:
+    return jax.eval_shape(lambda params: _start_optimizers(method, params), params)
+
+
+def _start_optimizers(method: Method, params: Arrays) -> Arrays:
+    optimizers = method.optimizers()
+    return {name: optimizers[name].init(x) for name, x in params.items()}
