@@ -41,7 +41,7 @@ CONFIGS = {
     "nerf": nerfjax.NerfConfig(unbounded=False, samples=1024, ray_steps=32, levels=4, log2_entries=8),
     "drive": nerfjax.DriveConfig(max_splats=1024, sh_degree=0),
 }
-CAPACITIES = {"mcmc": 512, "classic": 512, "nerf": 0, "drive": 8192}
+CAPACITIES = {"mcmc": 512, "classic": 512, "nerf": 0, "drive": 16384}
 SLOW = pytest.mark.slow
 
 
