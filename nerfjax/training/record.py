@@ -75,8 +75,8 @@ class Record:
                 normalization = Normalization(
                     **fields | {"shift": tuple(fields["shift"]), "scale": float(fields["scale"])}
                 )
-            if not (config.steps and config.background and isinstance(record["data"], str | None)):
-                raise TypeError("steps, background or data")
+            if not isinstance(record["data"], str | None):
+                raise TypeError("data is not a path")
             cameras = {name: _camera(camera) for name, camera in cameras.items()}
             return cls(record["data"], config, method_config, normalization, cameras)
         except (AttributeError, KeyError, TypeError) as error:

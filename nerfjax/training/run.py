@@ -15,7 +15,7 @@ from nerfjax.geometry.camera import Camera
 from nerfjax.method import Rendering
 from nerfjax.training.checkpoint import Checkpoints
 from nerfjax.training.evaluate import score_views
-from nerfjax.training.record import Record, write_json
+from nerfjax.training.record import RECORD, Record, write_json
 from pallas_kernels.dispatch import Implementation
 
 
@@ -27,6 +27,8 @@ class Run:
         self._record = Record.read(self.folder)
         checkpoints = Checkpoints(self.folder)
         self._history, self._model = checkpoints.history(), checkpoints.model()
+        if not (self._record.config.steps and self._record.config.background):
+            raise InputError(f"{self.folder / RECORD}: an entry is missing (steps or background). Restore the file")
         setup = dataclasses.replace(self._record.config, implementation=implementation).setup()
         self._method = methods.configured_by(self._record.method_config)(self._record.method_config, setup)
 
