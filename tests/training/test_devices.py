@@ -111,9 +111,8 @@ def one_devices_gradient(name, implementation):
     [
         ("mcmc", "xla", False),
         ("mcmc", "xla", True),
-        ("mcmc", "interpret", True),
         ("classic", "xla", True),
-        pytest.param("mcmc", "interpret", False, marks=SLOW),
+        *(pytest.param("mcmc", "interpret", sharded, marks=SLOW) for sharded in (False, True)),
         pytest.param("classic", "xla", False, marks=SLOW),
         *(pytest.param("drive", x, sharded, marks=SLOW) for x in ("xla", "interpret") for sharded in (False, True)),
         *(pytest.param("nerf", kernels, False, marks=SLOW) for kernels in ("xla", "interpret")),
