@@ -1,7 +1,7 @@
 """How much faster than gsplat are our rendering and our training step, on one trained scene and one GPU?
 
     pip install ".[cuda,gsplat]"
-    python -m experiments.against_gsplat --data=lego --steps=12000 --out=runs/lego
+    python -m experiments.against_gsplat --data=lego --steps=12000 --out=runs/lego-gsplat
 
 It trains, which gives our time to a quality. Then both engines take the trained splats, under the same two timers:
 the host's clock around calls that are queued back to back, and the time for which the GPU ran their kernels.
