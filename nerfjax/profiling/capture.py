@@ -129,4 +129,4 @@ def _traced_whole(command: Sequence[str], trace: Path, obstacle: str) -> list[st
 def _note_missing(out: Path, missing: list[str]) -> None:
     path = out / "context.json"
     context = json.loads(path.read_bytes()) if path.exists() else {}
-    path.write_text(json.dumps(context | {"missing": missing}) + "\n")
+    path.write_text(json.dumps(context | {"missing": [*context.get("missing", []), *missing]}) + "\n")

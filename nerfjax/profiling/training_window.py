@@ -15,6 +15,11 @@ from nerfjax.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
+_BUFFER_GREW = (
+    "A buffer grew in this window, so its times include compiling a step and replaying others. "
+    "For warm steps alone, choose another --window.start."
+)
+
 
 @dataclasses.dataclass
 class TrainingWindow:
@@ -38,7 +43,7 @@ class TrainingWindow:
         trainer.run_to(steps.start)
         trainer.checkpoints.wait()
 
-        programs = trainer.stepper.programs(steps)
+        programs, capacity = trainer.stepper.programs(steps), trainer.stepper.capacity
         with self.window.recording():
             trainer.advance_to(steps.stop)
         if trainer.stop.is_set():
@@ -50,6 +55,7 @@ class TrainingWindow:
             hlo={name: program.as_text() or "" for name, program in programs.items()},
             conditions=_conditions(trainer) | {"window": f"steps {steps.start} to {steps.stop} of {trainer.total}"},
             workload=_workload(trainer),
+            missing=[_BUFFER_GREW] if trainer.stepper.capacity != capacity else [],
         )
         logger.info(f"Profiled steps {steps.start:,} to {steps.stop:,} into {self.window.out}.")
 

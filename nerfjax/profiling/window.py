@@ -6,7 +6,7 @@ import dataclasses
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -103,6 +103,7 @@ class Window:
         hlo: Mapping[str, str],
         conditions: Mapping[str, Any],
         workload: Mapping[str, Any],
+        missing: Sequence[str] = (),
     ) -> None:
         """Saves what a report needs beside the capture: the compiled programs, and `context.json`."""
         (self.out / "hlo").mkdir(exist_ok=True)
@@ -114,7 +115,7 @@ class Window:
             "total_steps": total_steps,
             "conditions": {**machine, **environment.versions(), "profiler": self.profiler, **conditions},
             "workload": {label: np.asarray(value).tolist() for label, value in workload.items()},
-            "missing": [],
+            "missing": list(missing),
         }
         (self.out / "context.json").write_text(json.dumps(context) + "\n")
 

@@ -110,6 +110,18 @@ def test_no_kernels_means_no_second_run(tools, profile):
         tools("ncu")
 
 
+def test_what_the_command_says_of_its_window_stays_in_the_report(profile, monkeypatch, tools, tmp_path):
+    record = nsight.record_timeline
+
+    def record_with_a_note(*arguments):
+        (tmp_path / "out" / "context.json").write_text(json.dumps({"missing": ["A buffer grew."]}))
+        return record(*arguments)
+
+    monkeypatch.setattr(nsight, "record_timeline", record_with_a_note)
+    own, ours = profile(TRAIN, "--kernels=0")["missing"]
+    assert own == "A buffer grew." and "--kernels is 0" in ours
+
+
 def test_without_a_gpu_jax_traces_a_python_program(profile, monkeypatch, tmp_path):
     monkeypatch.delenv("XLA_FLAGS", raising=False)  # The older emitters name their kernels otherwise.
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")

@@ -104,8 +104,9 @@ def test_a_buffer_that_grows_in_the_window_leaves_both_programs(fit, attach, eve
     hlo = {path.stem: path.read_text() for path in (tmp_path / "profile" / "hlo").iterdir()}
     assert hlo.keys() == {"refine", "train_step_1024", "train_step_1536"}
     assert "jit(train_step)/optimize" in hlo["train_step_1536"]
-    workload = json.loads((tmp_path / "profile" / "context.json").read_text())["workload"]
-    assert workload["buffer fill"] == pytest.approx(45 * 28 / 1536, abs=1e-3)
+    context = json.loads((tmp_path / "profile" / "context.json").read_text())
+    assert context["workload"]["buffer fill"] == pytest.approx(45 * 28 / 1536, abs=1e-3)
+    assert "A buffer grew" in context["missing"][0]
 
 
 def test_train_writes_a_trace_by_itself_and_says_when_no_step_is_left(fit, tmp_path, capsys):
