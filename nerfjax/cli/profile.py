@@ -33,13 +33,20 @@ def run(flags: absl_flags.FlagValues, command: list[str]) -> None:
     out, baseline = Path(flags.out).expanduser(), flags.baseline and Path(flags.baseline).expanduser()
     processes = _processes_of(command)
     out = out / rank_folder(processes.number, processes.size)
-    if baseline and not (baseline / "report.json").is_file():  # Better said now than after the run.
-        raise InputError(f"{baseline}: holds no report.json. Give the --out of an earlier `profile` or `report`")
+    baseline = baseline and _report_folder(baseline, processes.number)  # A mistake is better said before the run.
     price = read_price(flags)
     span = Span(flags.marked, flags.delay, flags.duration)
     timeline, counters = capture(command, out, span, flags.kernels, alone=processes.size == 1)
     summary = write_report(timeline, out, counters=counters, baseline=baseline, price_per_hour=price)
     print(summary.splitlines()[-1] if processes.number else summary)
+
+
+def _report_folder(baseline: Path, rank: int) -> Path:
+    """Of a run of several processes, that of the same rank, or the first if it had fewer."""
+    for folder in (baseline, baseline / f"rank-{rank}", baseline / "rank-0"):
+        if (folder / "report.json").is_file():
+            return folder
+    raise InputError(f"{baseline}: holds no report.json. Give the --out of an earlier `profile` or `report`")
 
 
 def _processes_of(command: list[str]) -> ClusterConfig:

@@ -122,6 +122,21 @@ def test_what_the_command_says_of_its_window_stays_in_the_report(profile, monkey
     assert own == "A buffer grew." and "--kernels is 0" in ours
 
 
+def test_each_process_finds_its_baseline_in_an_earlier_out(tools, tmp_path):
+    def baseline_of(out, rank, *flags):
+        cluster = "--cluster.coordinator=127.0.0.1:1", "--cluster.processes=3", f"--cluster.rank={rank}"
+        main(["profile", f"--out={tmp_path / out}", *flags, "--", *TRAIN, *cluster])
+        report = tmp_path / out / f"rank-{rank}" / "report.json"
+        facts = json.loads(report.read_text())
+        report.write_text(json.dumps(facts | {"seconds": 10 + rank}))
+        return facts["baseline"] and facts["baseline"]["time"]["before"] - 10
+
+    for rank in range(2):
+        baseline_of("before", rank)
+    assert baseline_of("after", 1, f"--baseline={tmp_path / 'before'}") == 1
+    assert baseline_of("after", 2, f"--baseline={tmp_path / 'before'}") == 0
+
+
 def test_without_a_gpu_jax_traces_a_python_program(profile, monkeypatch, tmp_path):
     monkeypatch.delenv("XLA_FLAGS", raising=False)  # The older emitters name their kernels otherwise.
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
