@@ -11,6 +11,7 @@ gsplat is timed under each of its fast settings, and its best time counts.
 import functools
 import itertools
 import os
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -159,6 +160,8 @@ def train_and_compare(trainer: Trainer) -> None:
 
 
 def main(_: list[str]) -> None:
+    if jax.default_backend() != "gpu":
+        sys.exit("gsplat needs an NVIDIA GPU, and JAX has none. `nerfjax doctor` says why.")
     logging.set_verbosity(logging.WARNING)  # Orbax has much to say.
     capture, config = nerfjax.load_capture(DATA.value), nerfjax.TrainConfig(steps=STEPS.value, checkpoint_every=0)
     run = nerfjax.train(

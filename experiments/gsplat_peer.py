@@ -3,12 +3,16 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import gsplat
 import numpy as np
-import torch
 
 from nerfjax import Gaussians, SplatConfig
 from nerfjax.data.feed import Views
+
+try:
+    import gsplat
+    import torch
+except ModuleNotFoundError as error:
+    raise SystemExit(f'{error}. This needs an NVIDIA GPU, and `pip install ".[cuda,gsplat]"`.') from None
 
 Call = Callable[[int], Any]
 

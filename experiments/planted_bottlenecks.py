@@ -13,8 +13,9 @@ from typing import Any
 from absl import app, flags
 
 from nerfjax.profiling.capture import capture
-from nerfjax.profiling.nsight import Span
+from nerfjax.profiling.nsight import Span, has_gpu
 from nerfjax.profiling.report import write_report
+from nerfjax.profiling.tools import find_nsys
 
 TIMELINE_FAULTS = {
     "slow_loader": "data_starvation",
@@ -38,6 +39,8 @@ def profile(name: str, cured: bool) -> dict[str, Any]:
     out = Path(OUT.value) / (f"{name}_cured" if cured else name)
     timeline, counters = out / "timeline.sqlite", out / "counters.csv"
     if not timeline.exists():
+        if not (has_gpu() and find_nsys()):
+            sys.exit(f"{out}: not captured yet, which needs an NVIDIA GPU and nsys. See `nerfjax doctor`.")
         command = [sys.executable, "-m", f"experiments.{name}", f"--cured={cured}"]
         capture(command, out, Span(marked=True), kernels=1 if name in KERNEL_FAULTS else 0)
     write_report(timeline, out, counters=counters if counters.exists() else None)
