@@ -9,6 +9,7 @@ from typing import Any
 
 from nerfjax.errors import InputError
 from nerfjax.profiling.analysis import Analysis
+from nerfjax.profiling.diagnosis.kernels import WORTH_FIXING
 from nerfjax.profiling.hlo import Label
 from nerfjax.profiling.timeline import function_name
 
@@ -34,7 +35,7 @@ class Comparison:
 
     Attributes:
         warnings: how the conditions of the two captures differ.
-        gone: the titles of the findings that only the baseline has.
+        gone: the titles of the findings that only the baseline has, but for those of kernels that now lack counters.
     """
 
     per_step: bool
@@ -69,7 +70,13 @@ def _compare(before: dict[str, Any], after: dict[str, Any]) -> Comparison:
 
     time = "step_seconds" if per_step else "seconds"
     remaining = {finding["title"] for finding in after["findings"]}
+    absent = [finding for finding in before["findings"] if finding["title"] not in remaining]
+    unmeasured = {
+        function_name(k["name"]) for k in after["kernels"] if k["share"] >= WORTH_FIXING and not k["counters"]
+    }
+    unknown = [finding for finding in absent if function_name(finding["kernel"] or "") in unmeasured]
     warnings = list(_differences(before["conditions"], after["conditions"]))
+    warnings += [f"Without counters, it is not known whether {finding['title']}." for finding in unknown]
     if not per_step:
         warnings.append("These are whole captures, not warm steps, so they compare only if both did the same work.")
     return Comparison(
@@ -78,7 +85,7 @@ def _compare(before: dict[str, Any], after: dict[str, Any]) -> Comparison:
         before["gpu_busy_fraction"] and float(before["gpu_busy_fraction"]),
         changes("stages"),
         changes("kernels")[:_KERNELS_SHOWN],
-        gone=[finding["title"] for finding in before["findings"] if finding["title"] not in remaining],
+        gone=[finding["title"] for finding in absent if finding not in unknown],
         warnings=warnings,
     )
 

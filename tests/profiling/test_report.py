@@ -90,6 +90,15 @@ def test_a_baseline_shows_the_gain_and_warns_of_other_conditions(tmp_path, capsy
     assert warning in html.unescape((after / "report.html").read_text(encoding="utf-8"))
 
 
+def test_a_finding_is_not_gone_because_its_kernel_was_not_measured(tmp_path):
+    capture = unpack("strided_access", tmp_path)
+    title = report_on(capture)["findings"][0]["title"]
+    assert title in report_on(unpack("strided_access_cured", tmp_path), baseline=capture)["baseline"]["gone"]
+    (capture / "counters.csv").unlink()
+    comparison = report_on(capture, baseline=capture)["baseline"]
+    assert not comparison["gone"] and f"Without counters, it is not known whether {title}." in comparison["warnings"]
+
+
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
