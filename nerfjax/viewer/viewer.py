@@ -101,8 +101,9 @@ class Viewer:
             self.panel.frame.value = f"failed: {error}".partition("\n")[0]
             return
         picture = frames.depth_picture(rendering) if view.settings.show_depth else frames.color_picture(rendering)
-        client.scene.set_background_image(picture, "jpeg", jpeg_quality=90)
-        client.flush()
+        if client in self._server.get_clients().values():  # viser warns of a tab that closed meanwhile.
+            client.scene.set_background_image(picture, "jpeg", jpeg_quality=90)
+            client.flush()
         seconds = time.monotonic() - began
         self._seconds[width] = seconds if width in self._seconds else 0  # The first frame's time is compilation.
         self.panel.frame.value = f"{camera.width}x{camera.height} in {1000 * seconds:,.0f} ms"

@@ -50,6 +50,12 @@ def test_new_checkpoints_are_followed_without_compiling(server, client, tmp_path
     full = client.pictures[0].shape[1]
     assert [picture.shape[1] for picture in client.pictures[2:]] == [full // 4, full]
 
+    client.camera.position = (2, 0, 0)
+    connected = [{0: client}]  # until its frame is drawn
+    monkeypatch.setattr(server, "get_clients", lambda: connected.pop() if connected else {})
+    viewer.update()
+    assert len(client.pictures) == 4
+
 
 def test_it_listens_on_loopback_and_steps_past_a_taken_port(server):
     with serving(port=server.get_port()) as second:
