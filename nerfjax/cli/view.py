@@ -1,6 +1,5 @@
 """Orbit a run or a splat file in the browser."""
 
-import contextlib
 import os
 from pathlib import Path
 
@@ -33,5 +32,9 @@ def run(flags: absl_flags.FlagValues) -> None:
         subject = SavedRun(Path(flags.run).expanduser(), implementation)
     else:
         subject = SplatFileSubject(Path(flags.splats).expanduser(), implementation)
-    with serving(flags.host, flags.port) as server, contextlib.suppress(KeyboardInterrupt):
-        Viewer(server, subject).run()
+    try:
+        with serving(flags.host, flags.port) as server:
+            Viewer(server, subject).run()
+    except KeyboardInterrupt:
+        # XLA may still be compiling on its own thread, and Python's exit would then wait for it or crash.
+        os._exit(0)
