@@ -9,6 +9,7 @@ import jax
 import jax.extend
 import jax.numpy as jnp
 from jax import Array, lax
+from jax._src import lax as primitives
 from jax._src import state
 from jax._src.lib.mlir import ir
 from jax._src.lib.triton import dialect as triton_ir
@@ -285,6 +286,11 @@ def _lower_ordered_ptx(context: Any, *args: Any, text: str, dtypes: tuple[Any, .
     types = [ir.RankedTensorType.get(context.avals_out[0].shape, element) for element in elements]
     constraints = ",".join([*(f"={_register(dtype)}" for dtype in dtypes), *registers])
     return list(triton_ir.ElementwiseInlineAsmOp(types, text, constraints, False, 1, args).results)
+
+
+# JAX 0.12 builds `erf_inv` from a primitive that it does not lower to Triton.
+if _fmuladd := getattr(primitives, "fmuladd_p", None):
+    lowering.register_lowering(_fmuladd)(lowering.lower_fun(lambda a, b, c: a * b + c, multiple_results=False))
 
 
 def _pointers(base: Any, index: Any) -> Any:
