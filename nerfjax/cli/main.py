@@ -56,7 +56,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         with _logging_to_stderr():
             _dispatch(list(sys.argv[1:] if argv is None else argv))
     except KeyboardInterrupt:
-        _exit("interrupted.", _EXIT_INTERRUPTED)
+        try:
+            _exit("interrupted.", _EXIT_INTERRUPTED)
+        finally:
+            if argv is None:  # XLA may still be compiling, and Python's own exit would wait for it or crash.
+                sys.stdout.flush()
+                os._exit(_EXIT_INTERRUPTED)
     except BrokenPipeError:  # as in `nerfjax inspect --json | head`
         sys.exit(_EXIT_BROKEN_PIPE)
     except InputError as error:
