@@ -45,9 +45,9 @@ def enable_compilation_cache() -> Path:
     """
     chosen = jax.config.values["jax_compilation_cache_dir"]
     folder = Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nerfjax")
-    # GPUs in several processes tune a program together: one that found it in a cache of its own would strand the rest.
-    tunes_together = jax.distributed.is_initialized() and jax.process_count() > 1 and jax.default_backend() == "gpu"
-    if not (chosen or tunes_together):
+    # Only process 0 writes to it, and processes can hang when one loads a program that the others compile.
+    has_peers = jax.distributed.is_initialized() and jax.process_count() > 1
+    if not (chosen or has_peers):
         jax.config.update("jax_compilation_cache_dir", str(folder))
     # By default JAX skips what compiles in under a second, and a run has dozens of those.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
