@@ -23,6 +23,7 @@ Arrays = dict[str, Any]
 """Arrays by name, or nested dicts of them."""
 
 MIN_INTERVAL = 10
+SMALL_SCENE = 2_000_000
 
 
 class Rendering(NamedTuple):
@@ -100,9 +101,9 @@ class Setup:
         """An interval between refinements. It shrinks with more devices, but leaves the optimisers time to settle."""
         return max(batches // self.devices, min(batches, MIN_INTERVAL))
 
-    def held_of(self, slots: int) -> int:
-        """How many one device holds."""
-        return slots // self.devices if self.sharded else slots
+    def buffered_of(self, slots: int) -> int:
+        """How many to size the first buffer for. A view may see all of a small scene, but only part of a large one."""
+        return min(slots, max(slots // self.devices, SMALL_SCENE)) if self.sharded else slots
 
 
 class Method(abc.ABC):

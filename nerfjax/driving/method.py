@@ -109,7 +109,7 @@ class DriveMethod(Method):
         # Spare room costs the kernels little, but the twin as much as real work.
         per_splat, per_tile = (5, 256) if self.setup.implementation == "pallas" else (3, 32)
         return (
-            per_splat * self.setup.held_of(self.config.max_splats)
+            per_splat * self.setup.buffered_of(self.config.max_splats)
             + per_tile * TileGrid.covering(camera.width, camera.height).size
         )
 

@@ -89,7 +89,8 @@ class SplatMethod(Method):
         if self.setup.implementation == "pallas" and self.setup.batches < FULL_RUN_STEPS:
             per_splat = 8  # The count reaches its cap before the splats have shrunk.
         return (
-            per_splat * self.setup.held_of(self._cap) + per_tile * TileGrid.covering(camera.width, camera.height).size
+            per_splat * self.setup.buffered_of(self._cap)
+            + per_tile * TileGrid.covering(camera.width, camera.height).size
         )
 
     def sample_batch(self, views: Views, state: TrainState, key: Array) -> Batch:
