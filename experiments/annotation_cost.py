@@ -31,7 +31,7 @@ TURNS = (True, False, False, True) * 2
 """Whether each turn is annotated. In this order, a steady drift of the step time favours neither."""
 
 TOTAL_STEPS, WARM_STEPS, STEPS_A_TURN = 1400, 1200, 100
-ANNOTATED_MODULES = ("nerfjax.training.step", "nerfjax.training.loop", "nerfjax.data.feed")
+ANNOTATED_MODULES = ("nerfjax.training.stepper", "nerfjax.training.loop", "nerfjax.data.feed")
 
 
 @contextlib.contextmanager
