@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from absl import app, flags
+from absl import app, flags, logging
 
 from nerfjax.data.demo.street import Street, StreetConfig
 from nerfjax.data.drive import is_held_out
@@ -57,7 +57,10 @@ def score(simulator: Simulator, truth: Street) -> dict[str, float]:
 
 
 def main(_: list[str]) -> None:
+    logging.set_verbosity(logging.WARNING)  # Orbax has much to say.
     run = Run(flags.FLAGS.run)
+    if flags.FLAGS.pictures:
+        Path(flags.FLAGS.pictures).mkdir(parents=True, exist_ok=True)
     street = Street.build(StreetConfig.parse(Record.read(run.folder).data or ""))
     print(street.config.source)
     for name, (scenario, truth) in edits(street).items():
