@@ -9,6 +9,7 @@ class Stage(enum.StrEnum):
     COMPILE = "compile"
     FEED = "feed"
     STEP = "step"
+    BURST = "burst"
     POLL = "poll"
     CHECKPOINT = "checkpoint"
     EVALUATE = "evaluate"
