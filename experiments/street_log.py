@@ -1,6 +1,6 @@
 """Writes `demo-street` to disk in KITTI's tracking layout, a few frames at a time, for logs too large for memory.
 
-python -m experiments.street_log --data=demo-street:frames=200,cameras=6,width=1920,height=1080 --out=big
+python -m experiments.street_log --data=demo-street:frames=200,cameras=6,width=1920,height=1080 --rough --out=big
 """
 
 import time
@@ -16,6 +16,7 @@ from nerfjax.data.formats.kitti.writer import TrackingWriter
 _DATA = flags.DEFINE_string("data", "demo-street", "With its settings, as `nerfjax train` takes it.")
 _OUT = flags.DEFINE_string("out", None, "A new folder.", required=True)
 _FORMAT = flags.DEFINE_enum("format", "jpg", ["jpg", "png"], "Of the photos.")
+_ROUGH = flags.DEFINE_bool("rough", False, "Trace one ray a pixel, for speed. Edges are jagged, and nothing blurs.")
 _FRAMES_AT_ONCE = 6
 """The device traces one while the host poses, fetches and encodes the others. At 1920x1080 each holds 1 GB of rays."""
 
@@ -28,7 +29,8 @@ def main(_: list[str]) -> None:
 
     def write_frame(number: int, moment: float) -> None:
         for sensor, name in enumerate(rig.cameras):
-            writer.photo(sensor, number, street.photograph(rig.camera(name, street.ego, moment)).rgb)
+            picture = street.photograph(rig.camera(name, street.ego, moment), rough=_ROUGH.value)
+            writer.photo(sensor, number, picture.rgb)
         for sensor, name in enumerate(rig.lidars):
             writer.sweep(sensor, number, *street.scan(rig.lidar(name, street.ego, moment))[:2])
 

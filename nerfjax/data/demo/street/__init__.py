@@ -51,11 +51,14 @@ class Street:
     def times(self) -> np.ndarray:
         return np.arange(self.config.frames) * _FRAME_SECONDS
 
-    def photograph(self, camera: Camera, *, sharp: bool = False) -> Picture:
-        """What a camera that rides on the ego sees. If `sharp`, it has neither blur nor a rolling shutter."""
+    def photograph(self, camera: Camera, *, sharp: bool = False, rough: bool = False) -> Picture:
+        """What a camera that rides on the ego sees.
+
+        If `sharp`, it has neither blur nor a rolling shutter. If `rough`, each pixel has only its centre's ray.
+        """
         if sharp:
             camera = dataclasses.replace(camera, readout=np.zeros(2), exposure_time=0.0)
-        samples = _BLURRED_SAMPLES if camera.exposure_time else _SHARP_SAMPLES
+        samples = 1 if rough else _BLURRED_SAMPLES if camera.exposure_time else _SHARP_SAMPLES
         time = float(camera.time)
         motion = self._riding(camera.world_from_camera, time)
         return jax.device_get(tracer.photograph(self._solids(time), _on_device(camera), motion, samples))

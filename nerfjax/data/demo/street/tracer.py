@@ -108,7 +108,7 @@ class _Hits(NamedTuple):
 
 
 def photograph(solids: Solids, camera: Camera, world_from_camera: Moving, samples: int) -> Picture:
-    """Averages `samples`, 5 or 13 rays a pixel, which are spread over its area and its exposure."""
+    """Averages `samples`, 1, 5 or 13 rays a pixel, which are spread over its area and its exposure."""
     rays, has_ray = _camera_rays(camera, world_from_camera, samples)
     return _develop([_trace(solids, batch) for batch in _batches(rays)], has_ray)
 
