@@ -127,14 +127,13 @@ def compare_rendering(trainer: Trainer, peer: Peer) -> Any:
 
 def compare_steps(trainer: Trainer, peer: Peer, rendering: Any, our_memory: int) -> None:
     state = jax.tree.map(jnp.copy, trainer.state)
-    burst, refinement = trainer.stepper.burst, trainer.method.refine_steps()[0]
+    refinement = trainer.method.refine_steps()[0] - 1
 
     def our_step(number: int) -> Any:
-        """The first step of each burst launches them all."""
         nonlocal state
-        if number % burst == 0:
-            end = burst if number % STEPS_A_TURN else refinement
-            state, _ = trainer.stepper(range(end - burst, end), state, trainer.tally, trainer.feed.views(0))
+        state, _ = trainer.stepper(
+            0 if number % STEPS_A_TURN else refinement, state, trainer.tally, trainer.feed.views(0)
+        )
         return state
 
     ours = timing(our_step, jax.block_until_ready, STEPS_A_TURN)

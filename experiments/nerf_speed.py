@@ -30,7 +30,7 @@ def milliseconds_a_step(stepper: Stepper, trainer: Trainer) -> float:
     state, tally = jax.block_until_ready(jax.tree.map(jnp.copy, trainer.state)), trainer.tally
     began = time.perf_counter()
     for step in range(STEPS_A_TURN):
-        state, _ = stepper(range(step, step + 1), state, tally, trainer.feed.views(step))
+        state, _ = stepper(step, state, tally, trainer.feed.views(step))
     jax.block_until_ready(state)
     return (time.perf_counter() - began) / STEPS_A_TURN * 1e3
 

@@ -138,11 +138,6 @@ class Method(abc.ABC):
         """Multiplies the optimisers' updates. With Adam, one step on n batches gets as far as n steps at 1 / √n."""
         return math.sqrt(self.setup.devices) if self.scales_with_batch else 1.0
 
-    @property
-    def has_short_steps(self) -> bool:
-        """Whether a step can be over as soon as the host has launched it. If so, a launch may take several."""
-        return False
-
     @classmethod
     @abc.abstractmethod
     def default_steps(cls, footage: Footage) -> int: ...

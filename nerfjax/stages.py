@@ -9,7 +9,6 @@ class Stage(enum.StrEnum):
     COMPILE = "compile"
     FEED = "feed"
     STEP = "step"
-    BURST = "burst"
     POLL = "poll"
     CHECKPOINT = "checkpoint"
     EVALUATE = "evaluate"

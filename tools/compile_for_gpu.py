@@ -25,7 +25,6 @@ from nerfjax.data.demo import demo_capture
 from nerfjax.data.feed import Feed, Views, sample_views
 from nerfjax.data.load import load_capture
 from nerfjax.method import Arrays, Footage, Method, Setup, TrainState
-from nerfjax.training.loop import POLL_EVERY
 from nerfjax.training.state import optimizer_shapes
 from nerfjax.training.stepper import lower_refinement, lower_step
 from pallas_kernels import case
@@ -77,8 +76,7 @@ def lower_training(
     state = state._replace(opt_state=optimizer_shapes(method, state.params))
     views = jax.tree.map(lambda x: jax.ShapeDtypeStruct(sharding.stacked_shape(x, devices), x.dtype), views)
     mesh = Mesh(gpus(devices), (sharding.AXIS,))
-    burst = POLL_EVERY if method.has_short_steps and devices == 1 else 1
-    return [lower_step(method, mesh, capacity, state, views, burst), lower_refinement(method, mesh, state)]
+    return [lower_step(method, mesh, capacity, state, views), lower_refinement(method, mesh, state)]
 
 
 def kernels_of(example: case.Case) -> tuple[Callable, tuple[Any, ...]]:

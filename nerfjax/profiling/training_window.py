@@ -35,9 +35,7 @@ class TrainingWindow:
                 trainer.advance_to(trainer.step + 1)
             return
 
-        steps, burst = self.window.choose(trainer.step, trainer.total), trainer.stepper.burst
-        # Whole launches, since a part of one takes as long.
-        steps = range(max(steps.start - steps.start % burst, trainer.step), steps.stop + -steps.stop % burst)
+        steps = self.window.choose(trainer.step, trainer.total)
         # Forking pauses the run, and lets a slow feed get ahead, so the last steps of the warm-up come after it.
         trainer.run_to(max(steps.start - WARM_STEPS, min(steps.start, trainer.step + 1)))
         if self.window.scratch:
@@ -72,7 +70,6 @@ def _conditions(trainer: Trainer) -> dict[str, Any]:
         "size": f"{cameras.width}x{cameras.height}",
         "views": len(trainer.record.training_cameras),
         "photos": "resident" if trainer.feed.is_resident else "streamed",
-        **({"steps a launch": trainer.stepper.burst} if trainer.stepper.burst > 1 else {}),
         "buffer capacity": trainer.stepper.capacity,
         **dict(_dotted(method.name, dataclasses.asdict(method.config))),
     }

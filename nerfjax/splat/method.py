@@ -57,10 +57,6 @@ class SplatMethod(Method):
         self.strategy = Mcmc(config.mcmc, setup) if mcmc else Classic(config.classic, setup)
         self.adam = SplatAdam(config.rates.for_run_of(setup.batches), config.sh_degree, setup.steps)
 
-    @property
-    def has_short_steps(self) -> bool:
-        return self.setup.implementation == "pallas"
-
     @classmethod
     def default_steps(cls, footage: Footage) -> int:
         if jax.default_backend() == "cpu":

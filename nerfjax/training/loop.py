@@ -1,7 +1,6 @@
 """The host's side of training: it queues steps ahead of the device and reads their reports late."""
 
 import logging
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ import jax
 from nerfjax import sharding
 from nerfjax.data.feeds import Feeds
 from nerfjax.errors import InputError
-from nerfjax.method import Method, TrainState
+from nerfjax.method import TrainState
 from nerfjax.tracing import Stage, stage
 from nerfjax.training.step import Report, Tally
 from nerfjax.training.stepper import Stepper
@@ -20,14 +19,6 @@ logger = logging.getLogger(__name__)
 
 POLL_EVERY = 10
 MAX_SKIPPED_IN_A_ROW = 20
-
-
-def burst_for(method: Method, feed: Feeds, checkpoint_every: int) -> int:
-    """How many steps one launch takes: the most that never pass a point at which the host has something to do."""
-    setup, refinements = method.setup, method.refine_steps()
-    if not (method.has_short_steps and setup.devices == 1 and not setup.sharded and feed.is_resident):
-        return 1
-    return math.gcd(POLL_EVERY, setup.steps, checkpoint_every, *refinements[:2])
 
 
 def advance(
@@ -48,9 +39,8 @@ def advance(
     unread: list[tuple[Report, Any]] = []
     while unread or (done < until and not stop.is_set()):
         while len(unread) < 2 and queued < until and not stop.is_set():
-            next_poll = (queued // POLL_EVERY + 1) * POLL_EVERY
-            for steps in stepper.launches(queued, queued := min(next_poll, until)):
-                state, report = stepper(steps, state, tally, feed.views(steps.start))
+            for step in range(queued, queued := min(queued + POLL_EVERY, until)):
+                state, report = stepper(step, state, tally, feed.views(step))
                 tally = report.tally
             unread.append(jax.copy_to_host_async((report, stop.vote())))
         if not unread:

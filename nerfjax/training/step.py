@@ -4,15 +4,13 @@ A step that overflows its buffer changes nothing, and neither does any step queu
 finds out from a `Report` some steps later, grows the buffer and goes back to where the device stopped.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array, lax
-from jax.experimental.layout import Layout, with_layout_constraint
+from jax import Array
 from jax.sharding import PartitionSpec
 
 from nerfjax import sharding
@@ -45,7 +43,7 @@ class Report(NamedTuple):
 
 
 def train_step(
-    method: Method, capacity: int, state: TrainState, tally: Tally, views: Views, wanted: Array | bool = True
+    method: Method, capacity: int, state: TrainState, tally: Tally, views: Views
 ) -> tuple[TrainState, Report]:
     """What each device does. All get the same report, and so all take the step or leave it."""
     with stage(Stage.SAMPLE):
@@ -57,32 +55,11 @@ def train_step(
 
     with stage(Stage.OPTIMIZE):
         peak_demand = jnp.maximum(tally.peak_demand, measures.demand)
-        fits = wanted & (peak_demand <= capacity)
+        fits = peak_demand <= capacity
         state = take(fits & finite)._replace(step=state.step + fits)
         skip = fits & ~finite
         tally = Tally(peak_demand, tally.skipped + skip, jnp.where(fits & finite, 0, tally.skipped_in_a_row + skip))
     return state, Report(state.step, tally, {"loss": loss, "demand": measures.demand, **measures.logged})
-
-
-def train_burst(
-    method: Method, capacity: int, length: int, state: TrainState, tally: Tally, views: Views, count: Array
-) -> tuple[TrainState, Report]:
-    """`count` steps in one program, with the report of the last. It takes as long as `length` steps.
-
-    XLA asks the host after every turn of a loop unless it knows their number. So the spare turns run too, and change
-    nothing. They come first, where each sees what the first real step will.
-    """
-    if length == 1:
-        return train_step(method, capacity, state, tally, views)
-    step = jax.jit(functools.partial(train_step, method, capacity))  # So that it is traced only once.
-
-    def turn(number: Array, last: tuple[TrainState, Report]) -> tuple[TrainState, Report]:
-        # Left to itself, XLA transposes every photo before the loop, to suit the one that a turn reads.
-        images = with_layout_constraint(views.images, Layout(major_to_minor=(0, 1, 2, 3)))
-        return step(last[0], last[1].tally, views._replace(images=images), number >= length - count)
-
-    blank = jax.tree.map(jnp.zeros_like, step.eval_shape(state, tally, views, count > 0)[1])
-    return lax.fori_loop(0, length, turn, (state, blank._replace(tally=tally)))
 
 
 def plain_descent(method: Method, state: TrainState, batch: Any, capacity: int, key: Array) -> Descent:

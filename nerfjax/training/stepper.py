@@ -15,21 +15,17 @@ from nerfjax.data.feed import Views
 from nerfjax.method import Method, TrainState
 from nerfjax.tracing import Stage, stage
 from nerfjax.training.state import layout
-from nerfjax.training.step import Report, Tally, refine_step, train_burst
+from nerfjax.training.step import Report, Tally, refine_step, train_step
 
 PREPARE_GROWTH_AT = 0.85
 """When the buffer is this full, the step for the next size starts compiling in the background."""
 
 
 class Stepper:
-    """Holds the compiled step and refinement. Nothing compiles after `__init__` but a larger buffer's step.
+    """Holds the compiled step and refinement. Nothing compiles after `__init__` but a larger buffer's step."""
 
-    One launch takes up to `burst` steps, and as long as that many.
-    """
-
-    def __init__(self, method: Method, state: TrainState, views: Views, capacity: int, burst: int = 1) -> None:
-        self.mesh, self.burst = sharding.mesh(method.setup.devices), burst
-        self._counts = sharding.place([*np.arange(burst + 1, dtype=np.int32)], self.mesh)
+    def __init__(self, method: Method, state: TrainState, views: Views, capacity: int) -> None:
+        self.mesh = sharding.mesh(method.setup.devices)
         self._method, self._refine_steps = method, method.refine_steps()
         self._shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (state, views))
         self._compiler = ThreadPoolExecutor(2, thread_name_prefix="compile")
@@ -39,18 +35,13 @@ class Stepper:
             self._refine = lower_refinement(method, self.mesh, state).compile()
         self.grow(capacity)
 
-    def __call__(self, steps: range, state: TrainState, tally: Tally, views: Views) -> tuple[TrainState, Report]:
-        """Queues one of the `launches`, and the refinement after it if one is due. `state` is donated."""
-        with stage(Stage.STEP if self.burst == 1 else Stage.BURST):
-            state, report = self._step(state, tally, views, self._counts[len(steps)])
-            if steps.stop in self._refine_steps:
+    def __call__(self, step: int, state: TrainState, tally: Tally, views: Views) -> tuple[TrainState, Report]:
+        """Queues step number `step`, and the refinement after it if one is due. `state` is donated."""
+        with stage(Stage.STEP):
+            state, report = self._step(state, tally, views)
+            if step + 1 in self._refine_steps:
                 state = self._refine(state, report.tally, self._device_capacity)
         return state, report
-
-    def launches(self, start: int, stop: int) -> list[range]:
-        """These steps, cut at every multiple of `burst`."""
-        whole = range(start - start % self.burst, stop, self.burst)
-        return [range(max(first, start), min(first + self.burst, stop)) for first in whole]
 
     def programs(self, steps: range) -> dict[str, jax.stages.Compiled]:
         """What these steps run at the present capacity, by name."""
@@ -72,18 +63,16 @@ class Stepper:
 
     def _start_compiling(self, capacity: int) -> Future[jax.stages.Compiled]:
         if capacity not in self._steps:
-            lower = functools.partial(lower_step, self._method, self.mesh, capacity, *self._shapes, self.burst)
+            lower = functools.partial(lower_step, self._method, self.mesh, capacity, *self._shapes)
             self._steps[capacity] = self._compiler.submit(lambda: lower().compile())
         return self._steps[capacity]
 
 
-def lower_step(
-    method: Method, mesh: Mesh, capacity: int, state: TrainState, views: Views, burst: int = 1
-) -> jax.stages.Lowered:
+def lower_step(method: Method, mesh: Mesh, capacity: int, state: TrainState, views: Views) -> jax.stages.Lowered:
     """`state` and `views` give only their shapes."""
-    specs = layout(method, state), sharding.SAME, jax.tree.map(sharding.stacked, views), sharding.SAME
-    step = functools.partial(train_burst, method, capacity, burst)
-    return _lower("train_step", step, mesh, (state, Tally(), views, np.int32(0)), specs, (specs[0], sharding.SAME))
+    specs = layout(method, state), sharding.SAME, jax.tree.map(sharding.stacked, views)
+    step = functools.partial(train_step, method, capacity)
+    return _lower("train_step", step, mesh, (state, Tally(), views), specs, (specs[0], sharding.SAME))
 
 
 def lower_refinement(method: Method, mesh: Mesh, state: TrainState) -> jax.stages.Lowered:

@@ -21,7 +21,7 @@ from nerfjax.errors import InputError
 from nerfjax.method import Arrays, Method, Setup, TrainState
 from nerfjax.training.checkpoint import Checkpoints, History
 from nerfjax.training.config import TrainConfig
-from nerfjax.training.loop import advance, burst_for
+from nerfjax.training.loop import advance
 from nerfjax.training.progress import Progress
 from nerfjax.training.record import RECORD, Record
 from nerfjax.training.state import initial_state
@@ -133,8 +133,7 @@ def start_training(
 
         loaded = time.perf_counter()
         with cluster.together():
-            capacity = history.capacity or method.initial_capacity(views.cameras)
-            stepper = Stepper(method, state, views, capacity, burst_for(method, feed, config.checkpoint_every))
+            stepper = Stepper(method, state, views, history.capacity or method.initial_capacity(views.cameras))
             stack.callback(stepper.close)
         history = dataclasses.replace(
             history,

@@ -66,7 +66,7 @@ class Study:
         sweeps = method.extras(capture) or self.sweeps._replace(rays=np.full_like(self.sweeps.rays, UNKNOWN))
         views = Feed(capture, steps=STEPS, downscale=1, seed=0, memory=2**30, extras=sweeps).views(0)
         for step in range(STEPS):
-            state, (_, tally, _) = self.trainer.stepper(range(step, step + 1), state, tally, views)
+            state, (_, tally, _) = self.trainer.stepper(step, state, tally, views)
         assert state.step == STEPS and not tally.skipped
         drive = method.scene(*jax.device_get((state.params, state.aux)), capture.normalization)
         return score(drive, street, log)

@@ -26,7 +26,7 @@ def events(monkeypatch):
         seen.append("stop")
 
     monkeypatch.setattr(window, "_cuda_capture_range", capture_range)
-    monkeypatch.setattr(Stepper, "__call__", lambda self, steps, *x: seen.extend(steps) or queue(self, steps, *x))
+    monkeypatch.setattr(Stepper, "__call__", lambda self, step, *rest: seen.append(step) or queue(self, step, *rest))
     return seen
 
 
@@ -132,13 +132,3 @@ def test_frames_are_each_drawn_once_and_a_replay_draws_one(events, tmp_path):
         for frame in marking(Window(config, "ncu", tmp_path), "abcd", {}):
             events.append(frame)
     assert events == ["b", "start", "b", "stop"]
-
-
-def test_a_window_holds_whole_launches(fit, attach, events, monkeypatch, tmp_path):
-    monkeypatch.setattr(FlatColor, "has_short_steps", True)
-    monkeypatch.setattr(FlatColor, "refine_steps", lambda _: range(0))
-    attach("nsys")
-    fit("--devices=1", "--window.start=24", "--window.steps=10")
-    context = json.loads((tmp_path / "profile" / "context.json").read_text())
-    assert inside(events) == list(range(20, 40))
-    assert (context["steps"], context["conditions"]["steps a launch"]) == (20, 10)
