@@ -72,6 +72,14 @@ def test_the_walker_swings_its_limbs():
     assert np.ptp(stride(0.275)) > 3 * np.ptp(stride(0.55))
 
 
+def test_a_rough_picture_is_the_same_view_with_harder_edges():
+    smooth, rough = picture(STREET, 0.2, "front_right"), picture(STREET, 0.2, "front_right", rough=True)
+    np.testing.assert_allclose(rough.depth, smooth.depth, rtol=1e-4)
+    assert np.median(np.abs(rough.rgb / 255 - smooth.rgb / 255)) < 0.01
+    edges = [(np.diff(p.rgb / 255, axis=1) ** 2).mean() for p in (smooth, rough)]
+    assert edges[0] < 0.8 * edges[1]
+
+
 def test_blur_softens_and_a_rolling_shutter_takes_the_top_row_early():
     sharp = picture(STREET, 0.2, "front_right")
     blurred, bent = (Street.build(dataclasses.replace(SMALL, **{key: 0.08})) for key in ("blur", "rolling_shutter"))
