@@ -35,7 +35,7 @@ class Comparison:
 
     Attributes:
         warnings: how the conditions of the two captures differ.
-        gone: the titles of the findings that only the baseline has, but for those of kernels that now lack counters.
+        gone: the titles of the findings that only the baseline has, but for those that this capture could not show.
     """
 
     per_step: bool
@@ -47,20 +47,20 @@ class Comparison:
     warnings: list[str]
 
 
-def compare_with(baseline: Path, analysis: Analysis) -> Comparison:
-    """`baseline` is an earlier report's folder, or its `report.json`."""
+def compare_with(baseline: Path, analysis: Analysis, *, times_alone: bool = False) -> Comparison:
+    """`baseline` is an earlier report's folder, or its `report.json`. A capture of `times_alone` has no findings."""
     path = baseline / "report.json" if baseline.is_dir() else baseline
     fix = "Give --baseline the --out folder of an earlier `nerfjax profile` or `nerfjax report`."
     if not path.is_file():
         raise InputError(f"{path}: no such file. {fix}")
     after = dataclasses.asdict(analysis)
     try:
-        return _compare(json.loads(path.read_bytes()), after)
+        return _compare(json.loads(path.read_bytes()), after, times_alone)
     except (ValueError, KeyError, TypeError, AttributeError):
         raise InputError(f"{path}: not a whole report. {fix}") from None
 
 
-def _compare(before: dict[str, Any], after: dict[str, Any]) -> Comparison:
+def _compare(before: dict[str, Any], after: dict[str, Any], times_alone: bool) -> Comparison:
     per_step = all(report["steps"] and not report["start_up_seconds"] for report in (before, after))
 
     def changes(key: str) -> list[Change]:
@@ -74,9 +74,10 @@ def _compare(before: dict[str, Any], after: dict[str, Any]) -> Comparison:
     unmeasured = {
         function_name(k["name"]) for k in after["kernels"] if k["share"] >= WORTH_FIXING and not k["counters"]
     }
-    unknown = [finding for finding in absent if function_name(finding["kernel"] or "") in unmeasured]
+    unknown = [finding for finding in absent if times_alone or function_name(finding["kernel"] or "") in unmeasured]
     warnings = list(_differences(before["conditions"], after["conditions"]))
-    warnings += [f"Without counters, it is not known whether {finding['title']}." for finding in unknown]
+    lacking = "nsys" if times_alone else "counters"
+    warnings += [f"Without {lacking}, this finding cannot be checked: {finding['title']}." for finding in unknown]
     if not per_step:
         warnings.append("These are whole captures, not warm steps, so they compare only if both did the same work.")
     return Comparison(

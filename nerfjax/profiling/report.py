@@ -57,7 +57,7 @@ def write_report(
         context=read_context(folder / "context.json"),
         price_per_hour=price_per_hour,
     )
-    comparison = compare_with(baseline, analysis) if baseline else None
+    comparison = compare_with(baseline, analysis, times_alone=not whole.calls) if baseline else None
 
     html = render_report(analysis, comparison, timeline=whole, warm=warm, labels=labels, gaps=gaps)
     facts = dataclasses.asdict(analysis) | {"baseline": comparison and dataclasses.asdict(comparison)}

@@ -96,7 +96,19 @@ def test_a_finding_is_not_gone_because_its_kernel_was_not_measured(tmp_path):
     assert title in report_on(unpack("strided_access_cured", tmp_path), baseline=capture)["baseline"]["gone"]
     (capture / "counters.csv").unlink()
     comparison = report_on(capture, baseline=capture)["baseline"]
-    assert not comparison["gone"] and f"Without counters, it is not known whether {title}." in comparison["warnings"]
+    assert not comparison["gone"]
+    assert f"Without counters, this finding cannot be checked: {title}." in comparison["warnings"]
+
+
+def test_a_finding_is_not_gone_because_a_trace_cannot_show_it(tmp_path):
+    capture = unpack("slow_loader", tmp_path)
+    title = report_on(capture)["findings"][0]["title"]
+    with jax.profiler.trace(tmp_path / "trace", profiler_options=jax.profiler.ProfileOptions()):
+        jnp.sin(jnp.ones(100_000)).block_until_ready()
+    write_report(next(tmp_path.rglob("*.xplane.pb")), tmp_path, baseline=capture)
+    comparison = json.loads((tmp_path / "report.json").read_bytes())["baseline"]
+    assert not comparison["gone"]
+    assert f"Without nsys, this finding cannot be checked: {title}." in comparison["warnings"]
 
 
 @pytest.mark.parametrize(
