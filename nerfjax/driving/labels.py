@@ -16,7 +16,7 @@ from nerfjax.geometry.lidar import Lidar
 
 
 class Labels(NamedTuple):
-    """`actors` has each one's label, whether it deforms, and its first and last labelled time."""
+    """`actors` has each one's label, whether it deforms, and the first and last time of its track."""
 
     rig: Rig
     times: np.ndarray

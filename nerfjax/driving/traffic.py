@@ -10,6 +10,7 @@ from nerfjax.data.capture import Capture, Normalization
 from nerfjax.data.drive import Actor
 from nerfjax.driving.alignment import align
 from nerfjax.driving.config import Parts
+from nerfjax.driving.reckoning import carried_on
 from nerfjax.driving.sweeps import Measured
 from nerfjax.driving.threads import map_in_threads
 from nerfjax.driving.tracks import Paths, Stencils, choose_knots
@@ -29,7 +30,7 @@ class Traffic(NamedTuple):
     """Body 0 is the ego, and body `i + 1` is `actors[i]`. Those that deform come last.
 
     Attributes:
-        ego: with `aligned` applied. The actors' boxes have followed it.
+        ego: with `aligned` applied. The actors' boxes have followed it, and may outlast their labels.
         parked: [bodies] booleans. A parked actor has one pose, and is there throughout.
         aligned: [bodies, knots, 6] corrections to `logged` that are known before training.
     """
@@ -55,7 +56,7 @@ class Traffic(NamedTuple):
             still = map_in_threads(lambda sweep: _without(moving, sweep, logged_ego), sweeps)
             corrections = np.asarray(Stencils.of(path, learned[None]).fill(align(path, still)[None]))
         ego = path.corrected(corrections).trajectory(0)
-        actors = [_following(actor, path.trajectory(0), ego) for actor in actors]
+        actors = carried_on([_following(actor, path.trajectory(0), ego) for actor in actors], sweeps, ego)
 
         parked = np.array([False, *map(is_parked, actors)])
         actors = [_at_rest(actor) if rests else actor for actor, rests in zip(actors, parked[1:], strict=True)]

@@ -1,0 +1,60 @@
+"""The oncoming car of `demo-street`, labelled for only a part of the time that the LiDAR sees it."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from nerfjax.data.capture import Capture, Normalization
+from nerfjax.data.demo.street import Street, StreetConfig
+from nerfjax.driving.config import Parts
+from nerfjax.driving.reckoning import carried_on
+from nerfjax.driving.sweeps import Measured
+from nerfjax.driving.traffic import Traffic
+
+STREET = Street.build(StreetConfig(frames=30, cameras=1, width=16, height=16, beams=64, columns=720))
+CAR = STREET.actors[2]
+
+
+def during(first, last):
+    return dataclasses.replace(CAR, trajectory=CAR.trajectory.resampled(STREET.times[first : last + 1]))
+
+
+def sweeps_of(car):
+    street, rng = dataclasses.replace(STREET, actors=[car]), np.random.default_rng(0)
+    return [Measured.of(street.sweep("top", number), street.ego, 0.0, 50_000, rng) for number in range(6, 30, 2)]
+
+
+@pytest.fixture(scope="module")
+def sweeps():
+    return sweeps_of(CAR)
+
+
+def test_training_follows_a_vehicle_before_and_after_its_labels(sweeps):
+    log = Capture([STREET.frame("front", 0)], ego=STREET.ego, rig=STREET.rig, actors=[during(15, 20)])
+    [car] = Traffic.of(log, Normalization(), sweeps, Parts(refinement=False)).actors
+    np.testing.assert_allclose(car.trajectory.times[[0, -1]], [0.6, 2.8])
+    np.testing.assert_allclose(car.trajectory.at(STREET.times[6:29]), CAR.trajectory.at(STREET.times[6:29]), atol=1e-3)
+
+
+@pytest.mark.parametrize(("first", "last"), [(15, 20), (12, 24)])
+def test_a_track_stops_where_the_lidar_sees_through_it(first, last):
+    [car] = carried_on([during(15, 20)], sweeps_of(during(first, last)), STREET.ego)
+    np.testing.assert_allclose(car.trajectory.times[[0, -1]], STREET.times[[first, last]])
+
+
+def test_a_track_stops_where_the_vehicle_has_a_new_id(sweeps):
+    first, second = carried_on([during(8, 15), dataclasses.replace(during(16, 24), id=7)], sweeps, STREET.ego)
+    np.testing.assert_allclose([x.trajectory.times[[0, -1]] for x in (first, second)], [[0.6, 1.5], [1.6, 2.8]])
+
+
+def test_what_the_lidar_does_not_confirm_keeps_its_labels(sweeps):
+    car = during(15, 20)
+    behind_only = [x._replace(points=x.points[(behind := x.points[:, 0] < 0)], times=x.times[behind]) for x in sweeps]
+    for unconfirming in ([], behind_only[:8]):
+        assert carried_on([car], unconfirming, STREET.ego)[0] is car
+
+
+def test_a_figure_or_a_lone_label_has_no_course_to_keep(sweeps):
+    for actor in (dataclasses.replace(during(15, 20), deforming=True), during(15, 15)):
+        assert carried_on([actor], sweeps, STREET.ego)[0] is actor
