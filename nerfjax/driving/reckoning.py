@@ -15,7 +15,9 @@ from nerfjax.driving.sweeps import Measured
 from nerfjax.geometry import poses
 from nerfjax.geometry.trajectory import Trajectory
 
-MAX_SECONDS, FIT_SECONDS = 4.0, 1.0
+MAX_SECONDS, MAX_UNSWEPT_SECONDS = 4.0, 0.6
+FIT_SECONDS = 1.05
+"""A little over a second, so that it holds three labels at 2 Hz."""
 LEAST_SPEED = 2.0
 """Metres a second. What is slower may stop or turn within its own length."""
 LEAST_HITS = 3
@@ -28,13 +30,18 @@ BODY = np.array([(-0.6, -0.6, -0.3), (0.6, 0.6, 0.5)])
 """The part in which a return is the vehicle's, and not the road's."""
 
 
-class _Sighting(NamedTuple):
-    """One sweep's rays in the world, and the centres of the boxes that are labelled then."""
-
+class _Rays(NamedTuple):
     origins: np.ndarray
     ends: np.ndarray
     times: np.ndarray
-    labelled: np.ndarray
+
+
+class _Evidence(NamedTuple):
+    """How many of a sweep's rays end in a box, and how many that aim at its solid part end behind it or before it."""
+
+    hits: int
+    passing: int
+    blocked: int
 
 
 class _Course(NamedTuple):
@@ -55,39 +62,41 @@ class _Course(NamedTuple):
 
 def carried_on(actors: Sequence[Actor], sweeps: Sequence[Measured], ego: Trajectory) -> list[Actor]:
     """Each end of a rigid track goes straight on, if the LiDAR finds it there, until the LiDAR sees through it."""
+    sweeps, actors = [sweep for sweep in sweeps if len(sweep.points)], list(actors)
     times = np.array([sweep.time for sweep in sweeps])
-    sighting = functools.cache(lambda index: _sighting(sweeps[index], ego, actors))
-
-    def extended(actor: Actor) -> Actor:
-        before, after = (_beyond(actor, direction, times, sighting) for direction in (-1, 1))
-        if not (before or after):
-            return actor
-        labelled = zip(actor.trajectory.times, actor.trajectory.poses, strict=True)
-        moments, boxes = map(np.array, zip(*before, *labelled, *after, strict=True))
-        return dataclasses.replace(actor, trajectory=Trajectory.from_poses(moments, boxes))
-
-    return [actor if actor.deforming else extended(actor) for actor in actors]
+    rays = functools.cache(lambda index: _rays(sweeps[index], ego))
+    # In turn, so that a vehicle which its tracker lost, and found under a new id, is in the gap only once.
+    for index, actor in enumerate(actors):
+        before, after = (_beyond(actor, direction, times, rays, actors) for direction in (-1, 1))
+        if before or after:
+            labelled = zip(actor.trajectory.times, actor.trajectory.poses, strict=True)
+            moments, boxes = map(np.array, zip(*before, *labelled, *after, strict=True))
+            actors[index] = dataclasses.replace(actor, trajectory=Trajectory.from_poses(moments, boxes))
+    return actors
 
 
 def _beyond(
-    actor: Actor, direction: int, times: np.ndarray, sighting: Callable[[int], _Sighting]
+    actor: Actor, direction: int, times: np.ndarray, rays: Callable[[int], _Rays], others: Sequence[Actor]
 ) -> list[tuple[float, np.ndarray]]:
     """The time and pose that the track reaches backwards or forwards, if it goes on at all."""
     course = _course(actor.trajectory, 0 if direction < 0 else -1)
-    if np.linalg.norm(course.velocity) < LEAST_SPEED:
+    if actor.deforming or np.linalg.norm(course.velocity) < LEAST_SPEED:
         return []
     ahead = direction * (times - course.time)
     unlabelled = np.flatnonzero((ahead > 0) & (ahead <= MAX_SECONDS) & ~actor.is_present(times))
-    reached, all_hits = course.time, 0
-    for index in sorted(unlabelled.tolist(), key=ahead.__getitem__):
-        seen = sighting(index)
-        hits, passing = _evidence(course, actor.size, seen)
-        # A tracker that loses a vehicle gives it a new id when it finds it again.
-        is_taken = _within(course.local(seen.labelled, times[index]) / actor.size).any()
-        if is_taken or passing > MOST_PASSING * (hits + passing) + STRAY_RAYS:
+    order = sorted(unlabelled.tolist(), key=ahead.__getitem__)
+    unswept, taken = np.diff(ahead[order], prepend=0), _is_taken(course, actor.size, times[order], others)
+    reached, hits = course.time, 0
+    for index, stops in zip(order, (unswept > MAX_UNSWEPT_SECONDS) | taken, strict=True):
+        if stops:
             break
-        reached, all_hits = times[index], all_hits + hits
-    return [(reached, course.at(reached))] if all_hits >= LEAST_HITS else []
+        seen = _evidence(course, actor.size, rays(index))
+        if seen.passing > MOST_PASSING * (seen.hits + seen.passing) + STRAY_RAYS:
+            break
+        # Beyond the LiDAR's range it is still in the photos. Hidden, it need not be there at all.
+        if seen.hits or seen.blocked <= STRAY_RAYS:
+            reached, hits = times[index], hits + seen.hits
+    return [(reached, course.at(reached))] if hits >= LEAST_HITS else []
 
 
 def _course(track: Trajectory, end: int) -> _Course:
@@ -98,21 +107,29 @@ def _course(track: Trajectory, end: int) -> _Course:
     return _Course(float(track.times[end]), np.asarray(track.poses[end]), velocity)
 
 
-def _sighting(sweep: Measured, ego: Trajectory, actors: Sequence[Actor]) -> _Sighting:
+def _rays(sweep: Measured, ego: Trajectory) -> _Rays:
     origins = poses.transform(ego.at(sweep.times), sweep.ego_from_lidar[:3, 3])
-    centres = [x.trajectory.resampled(sweep.time).positions for x in actors if x.is_present(sweep.time)]
-    return _Sighting(np.asarray(origins), sweep.placed(ego), sweep.times, np.reshape(centres, (-1, 3)))
+    return _Rays(np.asarray(origins), sweep.placed(ego), sweep.times)
+
+
+def _is_taken(course: _Course, size: np.ndarray, times: np.ndarray, others: Sequence[Actor]) -> np.ndarray:
+    """Whether, at each time, another actor's centre is in the box."""
+    taken = np.zeros(len(times), bool)
+    for other in others:
+        if (present := np.asarray(other.is_present(times))).any():
+            taken |= present & _within(course.local(np.asarray(other.trajectory.at(times))[:, :3, 3], times) / size)
+    return taken
+
+
+def _evidence(course: _Course, size: np.ndarray, rays: _Rays) -> _Evidence:
+    origins, ends = (course.local(points, rays.times) / size for points in (rays.origins, rays.ends))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        crossings = (SOLID[:, None] - origins) / (ends - origins)
+    enters, leaves = crossings.min(axis=0).max(axis=1), crossings.max(axis=0).min(axis=1)
+    hit = _within(ends)
+    missed = ~hit & (enters > 0) & (enters < leaves)
+    return _Evidence(int(hit.sum()), int((missed & (leaves < 1)).sum()), int((missed & (enters > 1)).sum()))
 
 
 def _within(shares: np.ndarray) -> np.ndarray:
     return ((BODY[0] < shares) & (shares < BODY[1])).all(axis=1)
-
-
-def _evidence(course: _Course, size: np.ndarray, seen: _Sighting) -> tuple[int, int]:
-    """How many rays end in the box, and how many of the others go through its solid part."""
-    origins, ends = (course.local(points, seen.times) / size for points in (seen.origins, seen.ends))
-    hit = _within(ends)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        crossings = (SOLID[:, None] - origins) / (ends - origins)
-    enters, leaves = crossings.min(axis=0).max(axis=1), crossings.max(axis=0).min(axis=1)
-    return int(hit.sum()), int((~hit & (enters > 0) & (enters < leaves) & (leaves < 1)).sum())

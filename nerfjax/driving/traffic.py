@@ -56,10 +56,11 @@ class Traffic(NamedTuple):
             still = map_in_threads(lambda sweep: _without(moving, sweep, logged_ego), sweeps)
             corrections = np.asarray(Stencils.of(path, learned[None]).fill(align(path, still)[None]))
         ego = path.corrected(corrections).trajectory(0)
-        actors = carried_on([_following(actor, path.trajectory(0), ego) for actor in actors], sweeps, ego)
+        actors = [_following(actor, path.trajectory(0), ego) for actor in actors]
 
         parked = np.array([False, *map(is_parked, actors)])
         actors = [_at_rest(actor) if rests else actor for actor, rests in zip(actors, parked[1:], strict=True)]
+        actors = carried_on(actors, sweeps, ego)
         logged = Paths.through(times, [logged_ego, *(actor.trajectory for actor in actors)])
         present = np.array([np.ones(len(times), bool), *(actor.is_present(times) for actor in actors)])
         stencils = Stencils.of(logged, present & learned & ~parked[:, None])

@@ -43,9 +43,25 @@ def test_a_track_stops_where_the_lidar_sees_through_it(first, last):
     np.testing.assert_allclose(car.trajectory.times[[0, -1]], STREET.times[[first, last]])
 
 
-def test_a_track_stops_where_the_vehicle_has_a_new_id(sweeps):
-    first, second = carried_on([during(8, 15), dataclasses.replace(during(16, 24), id=7)], sweeps, STREET.ego)
-    np.testing.assert_allclose([x.trajectory.times[[0, -1]] for x in (first, second)], [[0.6, 1.5], [1.6, 2.8]])
+@pytest.mark.parametrize(("found_again", "handover"), [(16, [1.5, 1.6]), (21, [2.0, 2.1])])
+def test_a_vehicle_with_a_new_id_is_there_once(sweeps, found_again, handover):
+    tracks = [during(8, 15), dataclasses.replace(during(found_again, 25), id=7)]
+    first, second = carried_on(tracks, sweeps, STREET.ego)
+    np.testing.assert_allclose(
+        [*first.trajectory.times[[0, -1]], *second.trajectory.times[[0, -1]]], [0.6, *handover, 2.8]
+    )
+
+
+def test_a_track_does_not_end_in_hiding_or_after_missing_sweeps(sweeps):
+    hidden = [x._replace(points=x.points / 20) if x.time > 2.3 else x for x in sweeps]
+    for partial in (hidden, [x for x in sweeps if not 2.1 < x.time < 2.7]):
+        [car] = carried_on([during(12, 17)], partial, STREET.ego)
+        assert car.trajectory.times[-1] == pytest.approx(2.2 if partial is hidden else 2.0)
+
+
+def test_labels_at_two_hertz_are_enough(sweeps):
+    sparse = dataclasses.replace(CAR, trajectory=CAR.trajectory.resampled(np.array([0.999, 1.5, 2.001])))
+    assert carried_on([sparse], sweeps, STREET.ego)[0].trajectory.times[-1] == pytest.approx(2.8)
 
 
 def test_what_the_lidar_does_not_confirm_keeps_its_labels(sweeps):
