@@ -108,8 +108,8 @@ def _course(track: Trajectory, end: int) -> _Course:
 
 
 def _rays(sweep: Measured, ego: Trajectory) -> _Rays:
-    origins = poses.transform(ego.at(sweep.times), sweep.ego_from_lidar[:3, 3])
-    return _Rays(np.asarray(origins), sweep.placed(ego), sweep.times)
+    world_from_lidar = np.asarray(poses.compose(ego.at(sweep.times), sweep.ego_from_lidar))
+    return _Rays(world_from_lidar[:, :3, 3], np.asarray(poses.transform(world_from_lidar, sweep.points)), sweep.times)
 
 
 def _is_taken(course: _Course, size: np.ndarray, times: np.ndarray, others: Sequence[Actor]) -> np.ndarray:
