@@ -89,7 +89,7 @@ class Checkpoints:
 
     def _write(self, state: TrainState, history: History) -> None:
         opt_state = {_name(path): x for path, x in jax.tree.leaves_with_path(state.opt_state, _is_dealt)}
-        items = ocp.args.Composite(
+        items = _Items(
             history=ocp.args.JsonSave({"format_version": FORMAT_VERSION, **dataclasses.asdict(history)}),
             model=ocp.args.PyTreeSave({"params": state.params, "aux": state.aux}),
             optimizer=ocp.args.PyTreeSave({"step": state.step, "opt_state": opt_state, "key": state.key}),
@@ -98,7 +98,7 @@ class Checkpoints:
         with cluster.together():
             self._remove_all_but(self.latest())
         try:
-            ocp.Checkpointer(ocp.CompositeCheckpointHandler()).save(path, items)
+            ocp.Checkpointer(_PatientHandler()).save(path, items)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
             self._remove_all_but(self.latest())
             raise InputError(
@@ -124,6 +124,20 @@ class Checkpoints:
             raise
         except Exception as error:  # Orbax raises many kinds, the bare one among them.
             raise InputError(f"{path}: this checkpoint is damaged. {_brief(error)}") from error
+
+
+class _PatientHandler(ocp.CompositeCheckpointHandler):
+    """Orbax raises when one item fails, while others still write. They would put back what we then clear away."""
+
+    async def async_save(self, *arguments: Any, **options: Any) -> None:
+        with contextlib.ExitStack() as waiting:
+            for commit in await super().async_save(*arguments, **options) or ():
+                waiting.callback(commit.result)
+
+
+@ocp.args.register_with_handler(_PatientHandler, for_save=True, for_restore=True)
+class _Items(ocp.args.Composite):
+    """Orbax takes a handler only if it has arguments of its own."""
 
 
 def _read(path: Path, item: str) -> Any:
