@@ -85,7 +85,10 @@ def _beyond(
     ahead = direction * (times - course.time)
     unlabelled = np.flatnonzero((ahead > 0) & (ahead <= MAX_SECONDS) & ~actor.is_present(times))
     order = sorted(unlabelled.tolist(), key=ahead.__getitem__)
-    unswept, taken = np.diff(ahead[order], prepend=0), _is_taken(course, actor.size, times[order], others)
+    # A track that is labelled only outside the log enters it at the nearest sweep.
+    entry = np.clip(course.time, times.min(initial=np.inf), times.max(initial=-np.inf))
+    unswept = np.diff(ahead[order], prepend=direction * (entry - course.time))
+    taken = _is_taken(course, actor.size, times[order], others)
     reached, hits = course.time, 0
     for index, stops in zip(order, (unswept > MAX_UNSWEPT_SECONDS) | taken, strict=True):
         if stops:
@@ -104,7 +107,9 @@ def _course(track: Trajectory, end: int) -> _Course:
     elapsed = np.asarray(track.times - track.times[end])
     near = np.abs(elapsed) <= FIT_SECONDS
     velocity = np.polyfit(elapsed[near], track.positions[near], 1)[0] if near.sum() > 2 else np.zeros(3)
-    return _Course(float(track.times[end]), np.asarray(track.poses[end]), velocity)
+    # Labels rise and sink, which a vehicle on its wheels does not.
+    up = np.asarray(track.poses)[near, :3, 2].mean(axis=0)
+    return _Course(float(track.times[end]), np.asarray(track.poses[end]), velocity - up * (velocity @ up))
 
 
 def _rays(sweep: Measured, ego: Trajectory) -> _Rays:

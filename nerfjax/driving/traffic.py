@@ -58,9 +58,10 @@ class Traffic(NamedTuple):
         ego = path.corrected(corrections).trajectory(0)
         actors = [_following(actor, path.trajectory(0), ego) for actor in actors]
 
-        parked = np.array([False, *map(is_parked, actors)])
-        actors = [_at_rest(actor) if rests else actor for actor, rests in zip(actors, parked[1:], strict=True)]
-        actors = carried_on(actors, sweeps, ego)
+        resting = {actor.id for actor in actors if is_parked(actor)}
+        actors = carried_on([_at_rest(actor) if actor.id in resting else actor for actor in actors], sweeps, ego)
+        actors = [actor for actor in actors if actor.lifetime[0] <= times[-1] and actor.lifetime[1] >= times[0]]
+        parked = np.array([False, *(actor.id in resting for actor in actors)])
         logged = Paths.through(times, [logged_ego, *(actor.trajectory for actor in actors)])
         present = np.array([np.ones(len(times), bool), *(actor.is_present(times) for actor in actors)])
         stencils = Stencils.of(logged, present & learned & ~parked[:, None])
@@ -109,7 +110,8 @@ def _without(actors: Sequence[Actor], sweep: Measured, ego: Trajectory) -> Measu
 def _following(actor: Actor, logged_ego: Trajectory, ego: Trajectory) -> Actor:
     """Boxes are labelled from the vehicle, so they share its error."""
     times = actor.trajectory.times
-    moved = poses.compose(ego.at(times), poses.invert(logged_ego.at(times)), actor.trajectory.poses)
+    known = np.clip(times, ego.times[0], ego.times[-1])
+    moved = poses.compose(ego.at(known), poses.invert(logged_ego.at(known)), actor.trajectory.poses)
     return dataclasses.replace(actor, trajectory=Trajectory.from_poses(times, moved))
 
 

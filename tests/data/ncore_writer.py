@@ -31,7 +31,8 @@ def pinhole(camera):
 def write_ncore(capture, folder, *, lens=pinhole, readout=0.0, mask=None, lidar_yaw=0.0, store_type="itar"):
     """The LiDAR's own axes are turned by `lidar_yaw`. Without a `lens`, the cameras have no intrinsics."""
     ego, rig = capture.ego, capture.rig
-    times = np.r_[ego.times[0] - 0.1, ego.times, ego.times[-1] + 0.1]
+    known = np.concatenate([ego.times, *(actor.trajectory.times for actor in capture.actors)])
+    times = np.r_[known.min() - 0.1, ego.times, known.max() + 0.1]
     interval = HalfClosedInterval.from_start_end(*stamps(times[[0, -1]]).tolist())
     writer = v4.SequenceComponentGroupsWriter(UPath(folder), "drive", "drive", interval, {}, store_type)
     graph = writer.register_component_writer(v4.PosesComponent.Writer, "default")

@@ -40,6 +40,20 @@ def test_cameras_sweeps_and_boxes_meet_in_one_world(tmp_path, write):
     np.testing.assert_allclose(car.trajectory.at(0.25)[:3, [0, 3]].T, [[-1, 0, 0], [3, 10, -0.25]], atol=1e-6)
 
 
+@pytest.mark.parametrize(("photos", "labelled"), [((0, 1), (2, 3)), ((2, 3), (0, 1))])
+def test_of_the_tracks_just_outside_the_photos_only_moving_vehicles_are_read(tmp_path, photos, labelled):
+    root = write_tracking(tmp_path)
+    for photo in root.rglob("*.png"):
+        if int(photo.stem) not in photos:
+            photo.unlink()
+    tracks = [(0, "Car", 0), (1, "Car", 0.5), (2, "Cyclist", 0.5)]  # and how far each comes in a frame
+    lines = [f"{i} {n} {x} 0 0 0 1 2 3 4 1.5 2 4 3 2 {20 - i - i * pace} 0" for i in labelled for n, x, pace in tracks]
+    (root / "label_02/0001.txt").write_text("\n".join(lines))
+    (car,) = load_capture(root).actors
+    assert car.id == 1
+    np.testing.assert_allclose(car.trajectory.positions[:, 1], 21 - 0.5 * np.array(labelled), atol=1e-6)
+
+
 def test_odometry_keeps_its_world_and_its_deskewed_sweeps(tmp_path):
     capture = load_capture(write_odometry(tmp_path))
     np.testing.assert_allclose(
@@ -185,7 +199,8 @@ def test_both_copies_of_a_real_drive_agree(tmp_path):
     a, b = (np.array([frame.camera.world_from_camera for frame in copy.frames]) for copy in (raw, tracking))
     assert np.linalg.norm(a[:, :3, 3] - b[:, :3, 3], axis=1).max() < 0.15
     assert Rotation.from_matrix(a[:, :3, :3].mT @ b[:, :3, :3]).magnitude().max() < np.radians(0.2)
-    assert (len(a), len(tracking.held_out_frames), len(tracking.sweeps), len(tracking.actors)) == (102, 26, 51, 20)
+    assert (len(a), len(tracking.held_out_frames), len(tracking.sweeps), len(tracking.actors)) == (102, 26, 51, 21)
+    assert [actor.id for actor in tracking.actors if not actor.is_present(np.arange(51) / 10).any()] == [12]
     sweep = tracking.sweeps[10]
     scan = sweep.scan(tracking.ego)
     assert tracking.actors[1].contains(scan.points, scan.times).sum() > 3000

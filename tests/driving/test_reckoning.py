@@ -37,6 +37,23 @@ def test_training_follows_a_vehicle_before_and_after_its_labels(sweeps):
     np.testing.assert_allclose(car.trajectory.at(STREET.times[6:29]), CAR.trajectory.at(STREET.times[6:29]), atol=1e-3)
 
 
+def test_a_vehicle_labelled_only_after_the_log_is_carried_into_it_or_left_out(sweeps):
+    early, ego = [x for x in sweeps if x.time < 1.7], STREET.ego.resampled(STREET.times[:18])
+    log = Capture([STREET.frame("front", 0)], ego=ego, rig=STREET.rig, actors=[during(24, 29)])
+    [car] = Traffic.of(log, Normalization(), early, Parts(refinement=False)).actors
+    np.testing.assert_allclose(car.trajectory.at(STREET.times[6:18]), CAR.trajectory.at(STREET.times[6:18]), atol=1e-3)
+    unseen = Traffic.of(log, Normalization(), [], Parts(refinement=False))
+    assert (unseen.actors, len(unseen.parked)) == ([], 1)
+
+
+def test_labels_that_rise_do_not_lift_a_vehicle_off_the_road(sweeps):
+    car = during(15, 20)
+    car.trajectory.positions[:, 2] += np.linspace(0, 0.15, 6)
+    [car] = carried_on([car], sweeps, STREET.ego)
+    assert car.trajectory.times[0] == pytest.approx(0.6)
+    assert car.trajectory.positions[0, 2] == pytest.approx(CAR.trajectory.positions[0, 2], abs=1e-3)
+
+
 @pytest.mark.parametrize(("first", "last"), [(15, 20), (12, 24)])
 def test_a_track_stops_where_the_lidar_sees_through_it(first, last):
     [car] = carried_on([during(15, 20)], sweeps_of(during(first, last)), STREET.ego)

@@ -27,6 +27,7 @@ FRAME_SECONDS = 0.1
 
 _COLOR_THEN_GREY = ((2, 3), (0, 1))
 _TRIM = 0.05  # KITTI's sizes differ a little by date, and people crop them to one
+_NEARBY_FRAMES, _PASSING_SPEED = 20, 2.0
 
 
 class Box(NamedTuple):
@@ -127,7 +128,7 @@ class Recording:
         lacking = len({*numbers} - {sweep.number for sweep in sweeps})
         notes = [f"{lacking} of {len(numbers)} frames have no LiDAR sweep."] if sweeps and lacking else []
         notes += [note for name, photos in self.cameras.items() for note in _resizing_note(name, photos.camera)]
-        return DriveLog(self.format, self.root, ego, rig, frames, sweeps, self._actors(ego, span), skipped, notes)
+        return DriveLog(self.format, self.root, ego, rig, frames, sweeps, self._actors(span), skipped, notes)
 
     def _ego(self, span: range) -> Trajectory:
         numbers = [number for number in self.ego_poses if span.start - 1 <= number <= span.stop]
@@ -162,13 +163,23 @@ class Recording:
             if number in span
         ]
 
-    def _actors(self, ego: Trajectory, span: range) -> list[Actor]:
+    def _actors(self, span: range) -> list[Actor]:
+        """Labels may outlast the photos. A vehicle that is labelled just before or after them is likely in them too."""
+        with blaming(self.root):
+            actors = self._tracks(span)
+            for nearby in range(span.stop, span.stop + _NEARBY_FRAMES), range(span.start - _NEARBY_FRAMES, span.start):
+                if posed := [number for number in nearby if number in self.ego_poses]:
+                    passing = self._tracks(range(posed[0], posed[-1] + 1))
+                    actors = {track: x for track, x in passing.items() if _is_passing(x)} | actors
+        return [actors[track] for track in sorted(actors)]
+
+    def _tracks(self, span: range) -> dict[int, Actor]:
         tracks: dict[int, dict[int, Box]] = collections.defaultdict(dict)
         for box in self.boxes:
             if box.number in span:
                 tracks[box.track][box.number] = box
-        with blaming(self.root):
-            return [self._actor([track[n] for n in sorted(track)], ego) for _, track in sorted(tracks.items())]
+        ego = self._ego(span)
+        return {track: self._actor([boxes[n] for n in sorted(boxes)], ego) for track, boxes in tracks.items()}
 
     def _actor(self, boxes: Sequence[Box], ego: Trajectory) -> Actor:
         times = np.array([self._time(box.number, self.box_times) for box in boxes])
@@ -182,6 +193,11 @@ class Recording:
 
     def _name(self, file: Path) -> str:
         return file.relative_to(self.root).as_posix()
+
+
+def _is_passing(actor: Actor) -> bool:
+    times, positions = actor.trajectory.times, actor.trajectory.positions
+    return not actor.deforming and np.linalg.norm(positions[-1] - positions[0]) > _PASSING_SPEED * np.ptp(times)
 
 
 def _resizing_note(name: str, camera: Camera) -> list[str]:
