@@ -35,7 +35,8 @@ def mesh(count: int | None = None) -> Mesh:
     """All devices, or `count` of them: as many from each process."""
     by_process = [jax.local_devices(process) for process in range(jax.process_count())]
     if len(by_process) == 1:
-        by_process[0].sort(key=lambda device: device != jax.config.values["jax_default_device"])
+        # Not in place: the list is JAX's own, and other threads would find it empty meanwhile.
+        by_process[0] = sorted(by_process[0], key=lambda device: device != jax.config.values["jax_default_device"])
     processes, most = len(by_process), min(map(len, by_process))
     each, left_over = divmod(count or processes * most, processes)
     if each > most:

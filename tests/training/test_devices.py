@@ -247,6 +247,7 @@ def test_a_method_that_knows_nothing_of_devices_trains_on_all_and_resumes_on_few
 def test_one_device_is_jaxs_default(child):
     with jax.default_device(jax.devices()[2]):
         assert sharding.mesh(1).devices.tolist() == [jax.devices()[2]]
+    assert jax.local_devices(0) == jax.devices(), "JAX's own list was reordered"
 
 
 @on_four_devices
