@@ -85,6 +85,14 @@ def is_same(a, b):
     return all(np.array_equal(x, y, True) for x, y in zip(*map(jax.tree.leaves, (a, b)), strict=True))
 
 
+def learn_the_same(a, b):
+    """Of two steps. A GPU sums gradients in any order, so there Adam's moments agree only to rounding."""
+    if jax.default_backend() == "cpu":
+        return is_same(a, b)
+    moments = (jax.tree.leaves(state.opt_state) for state, _ in (a, b))
+    return all(np.linalg.norm(x - y) <= 1e-3 * np.linalg.norm(y) for x, y in zip(*moments, strict=True))
+
+
 def is_finite(state):
     return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((state.params, state.opt_state)))
 
@@ -92,9 +100,9 @@ def is_finite(state):
 def test_masked_pixels_reach_neither_the_start_nor_the_gradient(trial):
     _, model, views = begin(trial.name, drive_to_a_wall(behind_mask=255))
     assert is_same(model, (trial.state.params, trial.state.aux))
-    assert is_same(trial.step(views=views), trial.step())
+    assert learn_the_same(trial.step(views=views), trial.step())
     unmasked = views._replace(masks=np.ones_like(views.masks))
-    assert not is_same(trial.step(views=unmasked), trial.step(views=unmasked._replace(images=trial.views.images)))
+    assert not learn_the_same(trial.step(views=unmasked), trial.step(views=unmasked._replace(images=trial.views.images)))
 
 
 def test_a_capture_in_earth_coordinates_trains_as_one_at_the_origin(trial):

@@ -38,9 +38,10 @@ def test_new_checkpoints_are_followed_without_compiling(server, client, tmp_path
     viewer = Viewer(server, SavedRun(tmp_path, "xla"))
     viewer.update()
     viewer.update()
-    monkeypatch.setattr(FlatColor, "render", None)
-    second = grey_of(fit(tmp_path, 30, resume=True))
-    viewer.update()
+    with monkeypatch.context() as untraceable:
+        untraceable.setattr(FlatColor, "render", None)
+        second = grey_of(fit(tmp_path, 30, resume=True))
+        viewer.update()
     assert [picture[0, 0, 0] for picture in client.pictures] == [first, second] and first < second
 
     monkeypatch.setattr(viewing, "SLOW_FRAME", 0)
