@@ -21,6 +21,7 @@ from nerfjax.driving.camera import draw_pinhole
 from nerfjax.driving.config import DriveConfig
 from nerfjax.driving.export import export_drive
 from nerfjax.driving.lidar import Spin, trace
+from nerfjax.driving.mirroring import mirrored
 from nerfjax.driving.model import Model
 from nerfjax.driving.optimizers import optimizers
 from nerfjax.driving.scene import Drive, picture
@@ -57,6 +58,7 @@ class Batch(NamedTuple):
     rgba: Array
     mask: Array | None
     sweep: HalfSweep | None
+    mirrors: Array
 
 
 class DriveMethod(Method):
@@ -115,16 +117,20 @@ class DriveMethod(Method):
 
     def sample_batch(self, views: Views, state: TrainState, key: Array) -> Batch:
         camera, rgba, mask = views.due(state.step)
+        mirrors = state.step % 2 == 1  # not by chance, since shards must agree
         if views.extras is None:
-            return Batch(camera, rgba, mask, None)
+            return Batch(camera, rgba, mask, None, mirrors)
         spins, rays = views.extras
         sweep, side = jnp.divmod(jax.random.randint(key, (), 0, 2 * len(rays)), 2)
         half = HalfSweep(jax.tree.map(lambda x: x[sweep], spins), 2.0 * side - 1, rays[sweep, side])
-        return Batch(camera, rgba, mask, half)
+        return Batch(camera, rgba, mask, half, mirrors)
 
     def loss(self, params: Arrays, aux: Arrays, batch: Batch, capacity: int) -> tuple[Array, Measures]:
         with stage(Stage.POSE):
             model = Model.of(params, aux)
+            if "half_hidden" in aux:
+                blocks = batch.mirrors & aux["half_hidden"][model.body_of_block]
+                model = model._replace(slots=mirrored(model.slots, blocks))
         camera, (image, _, _, bins, opacities) = self._draw(model, aux, batch.camera, capacity)
         with stage(Stage.SKY):
             sky, elevation = model.sky.behind(camera)

@@ -13,6 +13,7 @@ from nerfjax.driving import confinement, labels
 from nerfjax.driving.config import DriveConfig
 from nerfjax.driving.deformation import still_lattices
 from nerfjax.driving.exposure import Exposure
+from nerfjax.driving.mirroring import half_hidden
 from nerfjax.driving.seeding import seed_drive
 from nerfjax.driving.sweeps import Measured
 from nerfjax.driving.threads import map_in_threads
@@ -87,6 +88,9 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, seed: 
         blocks = seeds.body_of_block[seeds.body_of_block >= first] - first
         params["lattices"] = still_lattices(lifetimes)
         aux["deformation"] = {"starts": lifetimes[:, 0], "sizes": sizes[first:], "actor_of_block": blocks}
+    observed = traffic.logged.times[traffic.stencils.learned[0]]
+    if (hidden := half_hidden(traffic.actors, traffic.parked[1:], traffic.ego, observed)).any():
+        aux["half_hidden"] = np.array([False, *hidden])
     return jax.tree.map(lambda x: np.asarray(x, jax.dtypes.canonicalize_dtype(np.asarray(x).dtype)), (params, aux))
 
 

@@ -102,7 +102,8 @@ def test_masked_pixels_reach_neither_the_start_nor_the_gradient(trial):
     assert is_same(model, (trial.state.params, trial.state.aux))
     assert learn_the_same(trial.step(views=views), trial.step())
     unmasked = views._replace(masks=np.ones_like(views.masks))
-    assert not learn_the_same(trial.step(views=unmasked), trial.step(views=unmasked._replace(images=trial.views.images)))
+    other_photos = unmasked._replace(images=trial.views.images)
+    assert not learn_the_same(trial.step(views=unmasked), trial.step(views=other_photos))
 
 
 def test_a_capture_in_earth_coordinates_trains_as_one_at_the_origin(trial):
