@@ -19,24 +19,29 @@ FLANKS = np.array([(0, -0.4, 0), (0, 0.4, 0)])
 """In shares of a box's size."""
 HIDDEN_SHARE = 0.9
 """Of its time in the log. A vehicle that is in the clear for longer keeps what tells its two sides apart."""
+HIDING_HEIGHT = 0.75
+"""Of a vehicle's own. It is seen over one that is lower."""
 
 
 def half_hidden(actors: Sequence[Actor], parked: np.ndarray, ego: Trajectory, times: np.ndarray) -> np.ndarray:
     """[actors] booleans: the moving vehicles of which another hides a flank from the ego, at nearly all `times`."""
-    hidden = np.zeros(len(actors), bool)
-    moving = [i for i, actor in enumerate(actors) if not (parked[i] or actor.deforming)]
-    if len(moving) < 2:
-        return hidden
-    world_from_box = np.array([actors[i].trajectory.at(times) for i in moving])
-    present, sizes = np.array([actors[i].is_present(times) for i in moving]), np.array([actors[i].size for i in moving])
-    box_from_world = np.asarray(poses.invert(world_from_box))[:, :, None]
-    eyes = poses.transform(box_from_world, ego.at(times)[:, None, :3, 3]) / sizes[:, None, None]
-    for row, index in enumerate(moving):
-        flanks = poses.transform(world_from_box[row, :, None], FLANKS * sizes[row])
-        blocked = _crosses_box(np.asarray(eyes), poses.transform(box_from_world, flanks) / sizes[:, None, None])
-        behind = (blocked.any(axis=-1) & present).any(axis=0)
-        hidden[index] = (behind & present[row]).sum() > HIDDEN_SHARE * present[row].sum()
-    return hidden
+    moving = np.array([not actor.deforming for actor in actors], bool) & ~parked
+    present = np.array([actor.is_present(times) for actor in actors]).reshape(-1, len(times)) & moving[:, None]
+    world_from_box = np.array([actor.trajectory.at(times) for actor in actors]).reshape(-1, len(times), 4, 4)
+    box_from_world, sizes = np.asarray(poses.invert(world_from_box)), np.array([actor.size for actor in actors])
+    eyes = np.asarray(ego.at(times))[:, None, :3, 3]
+
+    def is_half_hidden(index: int) -> bool:
+        tall = sizes[:, 2] > HIDING_HEIGHT * sizes[index, 2]
+        other, moment = np.nonzero(present & present[index] & tall[:, None])
+        flanks = poses.transform(world_from_box[index, :, None], FLANKS * sizes[index])
+        origins, ends = (
+            np.asarray(poses.transform(box_from_world[other, moment, None], x[moment])) / sizes[other, None]
+            for x in (eyes, flanks)
+        )
+        return len({*moment[_crosses_box(origins, ends).any(axis=-1)]}) > HIDDEN_SHARE * present[index].sum()
+
+    return np.array([is_half_hidden(index) for index in range(len(actors))], bool)
 
 
 def mirrored(slots: Slots, blocks: Array) -> Slots:

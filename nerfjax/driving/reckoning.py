@@ -20,6 +20,8 @@ FIT_SECONDS = 1.05
 """A little over a second, so that it holds three labels at 2 Hz."""
 LEAST_SPEED = 2.0
 """Metres a second. What is slower may stop or turn within its own length."""
+MOST_GRADE = 0.02
+"""Beyond the ego's own. A track that is steeper has labels that rise or sink, and takes the ego's grade."""
 LEAST_HITS = 3
 """So many returns from an unlabelled box show that the vehicle is there."""
 MOST_PASSING, STRAY_RAYS = 0.25, 1
@@ -67,7 +69,7 @@ def carried_on(actors: Sequence[Actor], sweeps: Sequence[Measured], ego: Traject
     rays = functools.cache(lambda index: _rays(sweeps[index], ego))
     # In turn, so that a vehicle which its tracker lost, and found under a new id, is in the gap only once.
     for index, actor in enumerate(actors):
-        before, after = (_beyond(actor, direction, times, rays, actors) for direction in (-1, 1))
+        before, after = (_beyond(actor, direction, ego, times, rays, actors) for direction in (-1, 1))
         if before or after:
             labelled = zip(actor.trajectory.times, actor.trajectory.poses, strict=True)
             moments, boxes = map(np.array, zip(*before, *labelled, *after, strict=True))
@@ -76,17 +78,21 @@ def carried_on(actors: Sequence[Actor], sweeps: Sequence[Measured], ego: Traject
 
 
 def _beyond(
-    actor: Actor, direction: int, times: np.ndarray, rays: Callable[[int], _Rays], others: Sequence[Actor]
+    actor: Actor,
+    direction: int,
+    ego: Trajectory,
+    times: np.ndarray,
+    rays: Callable[[int], _Rays],
+    others: Sequence[Actor],
 ) -> list[tuple[float, np.ndarray]]:
     """The time and pose that the track reaches backwards or forwards, if it goes on at all."""
-    course = _course(actor.trajectory, 0 if direction < 0 else -1)
+    course = _course(actor.trajectory, 0 if direction < 0 else -1, ego)
     if actor.deforming or np.linalg.norm(course.velocity) < LEAST_SPEED:
         return []
     ahead = direction * (times - course.time)
     unlabelled = np.flatnonzero((ahead > 0) & (ahead <= MAX_SECONDS) & ~actor.is_present(times))
     order = sorted(unlabelled.tolist(), key=ahead.__getitem__)
-    # A track that is labelled only outside the log enters it at the nearest sweep.
-    entry = np.clip(course.time, times.min(initial=np.inf), times.max(initial=-np.inf))
+    entry = np.clip(course.time, ego.times[0], ego.times[-1])  # since the labels may lie outside the log
     unswept = np.diff(ahead[order], prepend=direction * (entry - course.time))
     taken = _is_taken(course, actor.size, times[order], others)
     reached, hits = course.time, 0
@@ -102,14 +108,15 @@ def _beyond(
     return [(reached, course.at(reached))] if hits >= LEAST_HITS else []
 
 
-def _course(track: Trajectory, end: int) -> _Course:
+def _course(track: Trajectory, end: int, ego: Trajectory) -> _Course:
     """Fitted, since the last two labels alone would give their jitter."""
     elapsed = np.asarray(track.times - track.times[end])
     near = np.abs(elapsed) <= FIT_SECONDS
     velocity = np.polyfit(elapsed[near], track.positions[near], 1)[0] if near.sum() > 2 else np.zeros(3)
-    # Labels rise and sink, which a vehicle on its wheels does not.
-    up = np.asarray(track.poses)[near, :3, 2].mean(axis=0)
-    return _Course(float(track.times[end]), np.asarray(track.poses[end]), velocity - up * (velocity @ up))
+    up = np.asarray(ego.at(np.clip(track.times[near], ego.times[0], ego.times[-1])))[:, :3, 2].mean(axis=0)
+    if abs(velocity @ up) > MOST_GRADE * np.linalg.norm(velocity):
+        velocity = velocity - up * (velocity @ up)
+    return _Course(float(track.times[end]), np.asarray(track.poses[end]), velocity)
 
 
 def _rays(sweep: Measured, ego: Trajectory) -> _Rays:

@@ -60,7 +60,8 @@ class Traffic(NamedTuple):
 
         resting = {actor.id for actor in actors if is_parked(actor)}
         actors = carried_on([_at_rest(actor) if actor.id in resting else actor for actor in actors], sweeps, ego)
-        actors = [actor for actor in actors if actor.lifetime[0] <= times[-1] and actor.lifetime[1] >= times[0]]
+        first, last = times[learned][[0, -1]]
+        actors = [actor for actor in actors if actor.lifetime[0] <= last and actor.lifetime[1] >= first]
         parked = np.array([False, *(actor.id in resting for actor in actors)])
         logged = Paths.through(times, [logged_ego, *(actor.trajectory for actor in actors)])
         present = np.array([np.ones(len(times), bool), *(actor.is_present(times) for actor in actors)])

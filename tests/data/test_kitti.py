@@ -54,6 +54,16 @@ def test_of_the_tracks_just_outside_the_photos_only_moving_vehicles_are_read(tmp
     np.testing.assert_allclose(car.trajectory.positions[:, 1], 21 - 0.5 * np.array(labelled), atol=1e-6)
 
 
+def test_labels_outside_the_photos_lengthen_a_short_track_and_never_spoil_the_log(tmp_path):
+    root = write_tracking(tmp_path)
+    for photo in root.rglob("00000[23].png"):
+        photo.unlink()
+    lines = [f"{i} 1 Car 0 0 0 1 2 3 4 1.5 2 4 3 2 {20 - 2 * i} 0" for i in (1, 2, 3)]
+    (root / "label_02/0001.txt").write_text("\n".join([*lines, "3 2 Car 0 0 0 1 2 3 4 0 0 0 3 2 9 0"]))
+    (car,) = load_capture(root).actors
+    np.testing.assert_allclose(car.trajectory.times, [0.1, 0.2, 0.3])
+
+
 def test_odometry_keeps_its_world_and_its_deskewed_sweeps(tmp_path):
     capture = load_capture(write_odometry(tmp_path))
     np.testing.assert_allclose(

@@ -34,8 +34,9 @@ def car(number, ahead, left, frames=slice(None), **changes):
         (car(0, 20, 3, slice(6)), car(1, 28, 3, slice(6)), (False, False), [False, True]),
         (car(0, 20, 3), car(1, 28, 3), (False, True), [False, False]),
         (car(0, 20, 3), car(1, 28, 3, deforming=True), (False, False), [False, False]),
+        (car(0, 20, 3), dataclasses.replace(car(1, 28, 3), size=(10, 2.5, 3.5)), (False, False), [False, False]),
     ],
-    ids=["behind", "beside", "clear later", "gone later", "parked", "a figure"],
+    ids=["behind", "beside", "clear later", "gone later", "parked", "a figure", "a bus"],
 )
 def test_only_a_vehicle_that_is_never_in_the_clear_is_half_hidden(first, second, parked, expected):
     assert half_hidden([first, second], np.array(parked), EGO, TIMES).tolist() == expected
@@ -70,7 +71,7 @@ def test_training_mirrors_a_half_hidden_vehicle_in_odd_steps():
     def loss(slots, step):
         state = nerfjax.method.TrainState(step, params, {}, aux, None)
         batch = method.sample_batch(jax.device_put(views._replace(order=0 * views.order)), state, None)
-        return method.loss(params | {"slots": slots}, aux, batch, 4096)[0]
+        return method.loss(*jax.device_put((params | {"slots": slots}, aux)), batch, 4096)[0]
 
     swapped = mirrored(Slots(**params["slots"]), aux["body_of_block"] == 2)._asdict()
     assert loss(params["slots"], 1) == loss(swapped, 0) != loss(params["slots"], 0)

@@ -11,6 +11,8 @@ from nerfjax.driving.config import Parts
 from nerfjax.driving.reckoning import carried_on
 from nerfjax.driving.sweeps import Measured
 from nerfjax.driving.traffic import Traffic
+from nerfjax.geometry import poses
+from nerfjax.geometry.trajectory import Trajectory
 
 STREET = Street.build(StreetConfig(frames=30, cameras=1, width=16, height=16, beams=64, columns=720))
 CAR = STREET.actors[2]
@@ -42,7 +44,8 @@ def test_a_vehicle_labelled_only_after_the_log_is_carried_into_it_or_left_out(sw
     log = Capture([STREET.frame("front", 0)], ego=ego, rig=STREET.rig, actors=[during(24, 29)])
     [car] = Traffic.of(log, Normalization(), early, Parts(refinement=False)).actors
     np.testing.assert_allclose(car.trajectory.at(STREET.times[6:18]), CAR.trajectory.at(STREET.times[6:18]), atol=1e-3)
-    unseen = Traffic.of(log, Normalization(), [], Parts(refinement=False))
+    next_frame = dataclasses.replace(log, frames=[STREET.frame("front", 16)], actors=[during(17, 29)])
+    unseen = Traffic.of(next_frame, Normalization(), [], Parts(refinement=False))
     assert (unseen.actors, len(unseen.parked)) == ([], 1)
 
 
@@ -51,7 +54,7 @@ def test_labels_that_rise_do_not_lift_a_vehicle_off_the_road(sweeps):
     car.trajectory.positions[:, 2] += np.linspace(0, 0.15, 6)
     [car] = carried_on([car], sweeps, STREET.ego)
     assert car.trajectory.times[0] == pytest.approx(0.6)
-    assert car.trajectory.positions[0, 2] == pytest.approx(CAR.trajectory.positions[0, 2], abs=1e-3)
+    assert car.trajectory.positions[0, 2] == pytest.approx(CAR.trajectory.positions[0, 2], abs=0.03)  # the ego pitches
 
 
 @pytest.mark.parametrize(("first", "last"), [(15, 20), (12, 24)])
@@ -74,6 +77,19 @@ def test_a_track_does_not_end_in_hiding_or_after_missing_sweeps(sweeps):
     for partial in (hidden, [x for x in sweeps if not 2.1 < x.time < 2.7]):
         [car] = carried_on([during(12, 17)], partial, STREET.ego)
         assert car.trajectory.times[-1] == pytest.approx(2.2 if partial is hidden else 2.0)
+
+
+def test_a_track_is_not_carried_through_a_part_of_the_log_with_no_sweeps(sweeps):
+    car = during(24, 29)
+    assert carried_on([car], [x for x in sweeps if x.time < 1.7], STREET.ego)[0] is car
+
+
+def test_a_track_keeps_to_a_hill_though_its_boxes_are_upright(sweeps):
+    hill = poses.mount((0, 0, 0), (0, -0.06, 0))
+    ego, track = (Trajectory.from_poses(x.times, hill @ x.poses) for x in (STREET.ego, CAR.trajectory))
+    upright = Trajectory(track.times, track.positions, CAR.trajectory.quats_wxyz).resampled(STREET.times[15:21])
+    [car] = carried_on([dataclasses.replace(CAR, trajectory=upright)], sweeps, ego)
+    np.testing.assert_allclose(car.trajectory.positions[0], track.resampled(0.6).positions, atol=0.02)
 
 
 def test_labels_at_two_hertz_are_enough(sweeps):

@@ -1,6 +1,7 @@
 """From what any of KITTI's layouts records to a `DriveLog`."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -27,7 +28,7 @@ FRAME_SECONDS = 0.1
 
 _COLOR_THEN_GREY = ((2, 3), (0, 1))
 _TRIM = 0.05  # KITTI's sizes differ a little by date, and people crop them to one
-_NEARBY_FRAMES, _PASSING_SPEED = 20, 2.0
+_NEARBY_FRAMES, _LABELS_FOR_A_SPEED, _PASSING_SPEED = 20, 3, 2.0
 
 
 class Box(NamedTuple):
@@ -128,7 +129,7 @@ class Recording:
         lacking = len({*numbers} - {sweep.number for sweep in sweeps})
         notes = [f"{lacking} of {len(numbers)} frames have no LiDAR sweep."] if sweeps and lacking else []
         notes += [note for name, photos in self.cameras.items() for note in _resizing_note(name, photos.camera)]
-        return DriveLog(self.format, self.root, ego, rig, frames, sweeps, self._actors(span), skipped, notes)
+        return DriveLog(self.format, self.root, ego, rig, frames, sweeps, self._actors(ego, span), skipped, notes)
 
     def _ego(self, span: range) -> Trajectory:
         numbers = [number for number in self.ego_poses if span.start - 1 <= number <= span.stop]
@@ -163,23 +164,25 @@ class Recording:
             if number in span
         ]
 
-    def _actors(self, span: range) -> list[Actor]:
-        """Labels may outlast the photos. A vehicle that is labelled just before or after them is likely in them too."""
+    def _actors(self, ego: Trajectory, span: range) -> list[Actor]:
         with blaming(self.root):
-            actors = self._tracks(span)
-            for nearby in range(span.stop, span.stop + _NEARBY_FRAMES), range(span.start - _NEARBY_FRAMES, span.start):
-                if posed := [number for number in nearby if number in self.ego_poses]:
-                    passing = self._tracks(range(posed[0], posed[-1] + 1))
-                    actors = {track: x for track, x in passing.items() if _is_passing(x)} | actors
+            actors = {track: self._actor(boxes, ego) for track, boxes in self._tracks(span).items()}
+        # Labels may outlast the photos, and a vehicle that is labelled just before or after them is likely in them too.
+        first, last = min(self.ego_poses), max(self.ego_poses)
+        nearby = range(max(span.start - _NEARBY_FRAMES, first), min(span.stop + _NEARBY_FRAMES, last + 1))
+        for track, boxes in self._tracks(nearby).items():
+            if sum(box.number in span for box in boxes) < _LABELS_FOR_A_SPEED:
+                with contextlib.suppress(InputError):  # A flaw outside the photos is no reason to refuse them.
+                    if _is_passing(actor := self._actor(boxes, self._ego(nearby))):
+                        actors[track] = actor
         return [actors[track] for track in sorted(actors)]
 
-    def _tracks(self, span: range) -> dict[int, Actor]:
+    def _tracks(self, span: range) -> dict[int, list[Box]]:
         tracks: dict[int, dict[int, Box]] = collections.defaultdict(dict)
         for box in self.boxes:
             if box.number in span:
                 tracks[box.track][box.number] = box
-        ego = self._ego(span)
-        return {track: self._actor([boxes[n] for n in sorted(boxes)], ego) for track, boxes in tracks.items()}
+        return {track: [boxes[number] for number in sorted(boxes)] for track, boxes in tracks.items()}
 
     def _actor(self, boxes: Sequence[Box], ego: Trajectory) -> Actor:
         times = np.array([self._time(box.number, self.box_times) for box in boxes])
