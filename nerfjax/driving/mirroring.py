@@ -26,7 +26,7 @@ HIDING_HEIGHT = 0.75
 def half_hidden(actors: Sequence[Actor], parked: np.ndarray, ego: Trajectory, times: np.ndarray) -> np.ndarray:
     """[actors] booleans: the moving vehicles of which another hides a flank from the ego, at nearly all `times`."""
     moving = np.array([not actor.deforming for actor in actors], bool) & ~parked
-    present = np.array([actor.is_present(times) for actor in actors]).reshape(-1, len(times)) & moving[:, None]
+    present = np.array([actor.is_present(times) for actor in actors], bool).reshape(-1, len(times)) & moving[:, None]
     world_from_box = np.array([actor.trajectory.at(times) for actor in actors]).reshape(-1, len(times), 4, 4)
     box_from_world, sizes = np.asarray(poses.invert(world_from_box)), np.array([actor.size for actor in actors])
     eyes = np.asarray(ego.at(times))[:, None, :3, 3]
