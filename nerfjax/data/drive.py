@@ -190,6 +190,11 @@ class Actor:
         return (np.abs(local) <= self.size / 2 + margin).all(axis=-1) & np.asarray(self.is_present(times))
 
 
+def mean_speed(actor: Actor) -> float:
+    times, positions = actor.trajectory.times, actor.trajectory.positions
+    return float(np.linalg.norm(positions[-1] - positions[0]) / max(times[-1] - times[0], 1e-3))
+
+
 def seed_points(sweeps: Sequence[Sweep], ego: Trajectory) -> np.ndarray:
     """[n, 3] in the world, from a few training sweeps along the drive, for methods that know nothing of LiDAR."""
     training = [sweep for sweep in sweeps if not sweep.held_out]

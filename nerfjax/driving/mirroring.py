@@ -12,11 +12,13 @@ from jax import Array
 from nerfjax.data.drive import Actor
 from nerfjax.driving.snapshot import Slots
 from nerfjax.geometry import poses
+from nerfjax.geometry.boxes import crossing
 from nerfjax.geometry.trajectory import Trajectory
 from pallas_kernels.sense.maths import BLOCK
 
 FLANKS = np.array([(0, -0.4, 0), (0, 0.4, 0)])
-"""In shares of a box's size."""
+FOOTPRINT = np.array([(-0.5, -0.5), (0.5, 0.5)])
+"""Both in shares of a box's size."""
 HIDDEN_SHARE = 0.9
 """Of its time in the log. A vehicle that is in the clear for longer keeps what tells its two sides apart."""
 HIDING_HEIGHT = 0.75
@@ -55,8 +57,5 @@ def mirrored(slots: Slots, blocks: Array) -> Slots:
 
 def _crosses_box(origins: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Whether each line goes in and out of the unit box, seen from above, since the ego's origin may be on the road."""
-    origins, ends = origins[..., :2], ends[..., :2]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        crossings = np.array([(side - origins) / (ends - origins) for side in (-0.5, 0.5)])
-    enters, leaves = crossings.min(axis=0).max(axis=-1), crossings.max(axis=0).min(axis=-1)
+    enters, leaves = crossing(FOOTPRINT, origins[..., :2], ends[..., :2])
     return (enters > 0) & (enters < leaves) & (leaves < 1)

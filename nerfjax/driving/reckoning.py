@@ -13,6 +13,7 @@ import numpy as np
 from nerfjax.data.drive import Actor
 from nerfjax.driving.sweeps import Measured
 from nerfjax.geometry import poses
+from nerfjax.geometry.boxes import crossing
 from nerfjax.geometry.trajectory import Trajectory
 
 MAX_SECONDS, MAX_UNSWEPT_SECONDS = 4.0, 0.6
@@ -135,9 +136,7 @@ def _is_taken(course: _Course, size: np.ndarray, times: np.ndarray, others: Sequ
 
 def _evidence(course: _Course, size: np.ndarray, rays: _Rays) -> _Evidence:
     origins, ends = (course.local(points, rays.times) / size for points in (rays.origins, rays.ends))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        crossings = (SOLID[:, None] - origins) / (ends - origins)
-    enters, leaves = crossings.min(axis=0).max(axis=1), crossings.max(axis=0).min(axis=1)
+    enters, leaves = crossing(SOLID, origins, ends)
     hit = _within(ends)
     missed = ~hit & (enters > 0) & (enters < leaves)
     return _Evidence(int(hit.sum()), int((missed & (leaves < 1)).sum()), int((missed & (enters > 1)).sum()))

@@ -8,11 +8,11 @@ import scipy.spatial
 from PIL import Image, ImageDraw
 
 from nerfjax.data.capture import Capture
-from nerfjax.data.drive import Actor
+from nerfjax.data.drive import Actor, mean_speed
 from nerfjax.driving.backdrop import project_points
 from nerfjax.driving.scene import Drive
 from nerfjax.driving.sweeps import as_measured
-from nerfjax.driving.traffic import CLEARLY_MOVING, mean_speed
+from nerfjax.driving.traffic import CLEARLY_MOVING
 from nerfjax.geometry.camera import Camera
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nerfjax.data.capture import Capture, Normalization
-from nerfjax.data.drive import Actor
+from nerfjax.data.drive import Actor, mean_speed
 from nerfjax.driving.alignment import align
 from nerfjax.driving.config import Parts
 from nerfjax.driving.reckoning import carried_on
@@ -94,11 +94,6 @@ def points_on(actor: Actor, points: np.ndarray, times: np.ndarray) -> tuple[np.n
         local[:, 2] > WHEEL_HEIGHT - actor.size[2] / 2
     )
     return near[inside], local[inside]
-
-
-def mean_speed(actor: Actor) -> float:
-    times, positions = actor.trajectory.times, actor.trajectory.positions
-    return float(np.linalg.norm(positions[-1] - positions[0]) / max(times[-1] - times[0], 1e-3))
 
 
 def _without(actors: Sequence[Actor], sweep: Measured, ego: Trajectory) -> Measured:

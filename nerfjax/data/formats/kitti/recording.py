@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nerfjax.data.capture import Frame
-from nerfjax.data.drive import Actor, Returns, Rig, Sweep, is_held_out
+from nerfjax.data.drive import Actor, Returns, Rig, Sweep, is_held_out, mean_speed
 from nerfjax.data.formats.blame import blaming
 from nerfjax.data.formats.drive_log import DriveLog, deforms
 from nerfjax.data.formats.kitti import velodyne
@@ -173,7 +173,8 @@ class Recording:
         for track, boxes in self._tracks(nearby).items():
             if sum(box.number in span for box in boxes) < _LABELS_FOR_A_SPEED:
                 with contextlib.suppress(InputError):  # A flaw outside the photos is no reason to refuse them.
-                    if _is_passing(actor := self._actor(boxes, self._ego(nearby))):
+                    actor = self._actor(boxes, self._ego(nearby))
+                    if not actor.deforming and mean_speed(actor) > _PASSING_SPEED:
                         actors[track] = actor
         return [actors[track] for track in sorted(actors)]
 
@@ -196,11 +197,6 @@ class Recording:
 
     def _name(self, file: Path) -> str:
         return file.relative_to(self.root).as_posix()
-
-
-def _is_passing(actor: Actor) -> bool:
-    times, positions = actor.trajectory.times, actor.trajectory.positions
-    return not actor.deforming and np.linalg.norm(positions[-1] - positions[0]) > _PASSING_SPEED * np.ptp(times)
 
 
 def _resizing_note(name: str, camera: Camera) -> list[str]:
