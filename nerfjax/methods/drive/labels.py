@@ -4,7 +4,7 @@ A checkpoint holds only arrays, so this is JSON, as bytes.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,17 +18,19 @@ from nerfjax.geometry.lidar import Lidar
 class Labels(NamedTuple):
     """`actors` has each one's label, whether it deforms, and the first and last time of its track.
 
-    `labelled` has, by id, those of its boxes in the log, on the log's clock. Not every saved run has them.
+    `labelled` has, by id, those of its boxes in the log, and `found` those between which tracking followed it.
+    Both are on the log's clock. Not every saved run has them.
     """
 
     rig: Rig
     times: np.ndarray
     actors: list[tuple[str, bool, float, float]]
     labelled: dict[int, tuple[float, float]]
+    found: dict[int, tuple[float, float]]
 
 
-def encode(capture: Capture, actors: Sequence[Actor]) -> np.ndarray:
-    """`actors` are on the model's clock. A frame's time is that of the first camera."""
+def encode(capture: Capture, actors: Sequence[Actor], found: Mapping[int, tuple[float, float]]) -> np.ndarray:
+    """`actors` and `found` are on the model's clock. A frame's time is that of the first camera."""
     assert capture.rig and capture.ego
     fields = {
         "cameras": {name: vars(camera) for name, camera in capture.rig.cameras.items()},
@@ -36,6 +38,7 @@ def encode(capture: Capture, actors: Sequence[Actor]) -> np.ndarray:
         "times": _frame_times(capture),
         "actors": [(x.label, x.deforming, x.trajectory.times[0], x.trajectory.times[-1]) for x in actors],
         "labelled": [(x.id, x.trajectory.times[0], x.trajectory.times[-1]) for x in capture.actors],
+        "found": [(actor, *np.add(span, capture.normalization.epoch)) for actor, span in found.items()],
     }
     return np.frombuffer(json.dumps(fields, default=lambda x: np.asarray(x).tolist()).encode(), np.uint8)
 
@@ -50,8 +53,8 @@ def decode(encoded: np.ndarray) -> Labels:
         }
 
     rig = Rig(sensors(Camera, fields["cameras"]), sensors(Lidar, fields["lidars"]))
-    labelled = {actor: (first, last) for actor, first, last in fields.get("labelled", ())}
-    return Labels(rig, np.array(fields["times"]), [tuple(x) for x in fields["actors"]], labelled)
+    spans = ({actor: (first, last) for actor, first, last in fields.get(key, ())} for key in ("labelled", "found"))
+    return Labels(rig, np.array(fields["times"]), [tuple(x) for x in fields["actors"]], *spans)
 
 
 def _frame_times(capture: Capture) -> np.ndarray:

@@ -40,6 +40,7 @@ class Drive:
         rig: with refined mounts, so `rig.camera(name, ego, time)` is where that camera really was.
         actors: on their refined tracks. A parked one is there throughout.
         labelled: by actor id, the times of its first and last box in the log. Its track may go on beyond them.
+        found: by actor id, the times between which tracking followed it. One that is not in `labelled` had no box.
         times: of the frames, from the first that was trained on to the last.
         model: the same as a pytree, for use under `jit`. Its node `i + 1` is `actors[i]`.
         to_model: from the world to the model's frame and clock.
@@ -52,7 +53,7 @@ class Drive:
         assert self.model.graph.tracks
         self._tracks, self._logged_ego = self.model.graph.tracks, aux.logged.trajectory(0)
         self.implementation, corrections = implementation, self.model.corrections
-        rig, self.times, actors, self.labelled = labels.decode(aux.labels)
+        rig, self.times, actors, self.labelled, self.found = labels.decode(aux.labels)
         mounted = {
             name: dataclasses.replace(x, world_from_camera=poses.compose(x.world_from_camera, corrections.mount(i)))
             for i, (name, x) in enumerate(rig.cameras.items())
