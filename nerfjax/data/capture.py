@@ -11,7 +11,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from nerfjax.data.checks import LENIENT, check_camera, check_coordinates, check_unique, checking, describe, finite
-from nerfjax.data.drive import Actor, Rig, Scan, Sweep
+from nerfjax.data.drive import Actor, Rig, Scan, Sweep, with_instances
 from nerfjax.data.drive_checks import check_drive
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.camera import Camera
@@ -144,6 +144,7 @@ class Capture:
         limits.check_frames(len(self.frames))
         for name in ("frames", "sweeps", "actors"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
+        object.__setattr__(self, "actors", with_instances(self.actors))
         object.__setattr__(self, "points", np.asarray(self.points, np.float64))
         if not self.frames:
             raise InputError("a capture needs at least one frame")

@@ -18,6 +18,7 @@ from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.runtime.errors import InputError
 
 Item = TypeVar("Item")
+ActorId = int | str
 
 MAX_ACTOR_ID = 2**31 - 2  # instance masks are int32
 
@@ -158,24 +159,29 @@ class Actor:
     """A tracked box. It exists from its trajectory's first time to its last.
 
     Attributes:
-        id: 0 or more. In an instance mask its pixels hold `id + 1`, and the background's hold 0.
+        id: its track's name, or a number from 0.
         label: its class, such as "Car".
         size: [3] length, width and height.
         trajectory: world from box, whose origin is its centre, with x forward, y left and z up.
         deforming: whether its shape changes, as a pedestrian's does.
+        instance: what its pixels hold in an instance mask, where the background's hold 0. For a number it is `id + 1`.
+            A `Capture` gives names the values after those, in the order of the names.
     """
 
-    id: int
+    id: ActorId
     label: str
     size: np.ndarray
     trajectory: Trajectory
     deforming: bool = False
+    instance: int = 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", np.asarray(self.size, np.float64))
         with checking(f"actor {self.id!r}"):
-            if not isinstance(self.id, int | np.integer) or not 0 <= self.id <= MAX_ACTOR_ID:
-                raise InputError(f"its id must be an integer from 0 to {MAX_ACTOR_ID:,}")
+            if isinstance(self.id, int | np.integer) and 0 <= self.id <= MAX_ACTOR_ID:
+                object.__setattr__(self, "instance", int(self.id) + 1)
+            elif not (isinstance(self.id, str) and self.id.split() == [self.id] and self.id.isprintable()):
+                raise InputError(f"its id must be an integer from 0 to {MAX_ACTOR_ID:,}, or a name without spaces")
             if finite("size", self.size, (3,)).min() <= 0:
                 raise InputError(f"its size must be positive, not {self.size.tolist()}")
             check_trajectory(self.trajectory)
@@ -201,6 +207,15 @@ class Actor:
         """Whether each of `points` [n, 3] is in the box, grown by `margin` on every side, at its own time."""
         local = poses.transform(poses.invert(self.trajectory.at(times)), points)
         return (np.abs(local) <= self.size / 2 + margin).all(axis=-1) & np.asarray(self.is_present(times))
+
+
+def with_instances(actors: Sequence[Actor]) -> tuple[Actor, ...]:
+    """Those with names get the values that follow the highest of the others."""
+    first = max((actor.instance for actor in actors if not isinstance(actor.id, str)), default=0) + 1
+    named: dict[ActorId, int] = dict(zip(sorted(x.id for x in actors if isinstance(x.id, str)), itertools.count(first)))
+    if named and first + len(named) > MAX_ACTOR_ID + 2:
+        raise InputError(f"actor {first - 1} leaves no numbers for the actors with names. Give it a lower id")
+    return tuple(dataclasses.replace(x, instance=named[x.id]) if x.id in named else x for x in actors)
 
 
 def mean_speed(actor: Actor) -> float:

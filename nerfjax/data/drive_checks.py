@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from nerfjax.data.checks import check_lidar, check_trajectory, check_unique, checking
-from nerfjax.data.drive import Actor, Returns, Rig, Sweep, mean_speed, spread
+from nerfjax.data.drive import Actor, ActorId, Returns, Rig, Sweep, mean_speed, spread
 from nerfjax.geometry import poses
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.boxes import crossing
@@ -54,7 +54,7 @@ def check_drive(
             raise InputError(f"it moves at {speed:,.0f} m/s. Give positions in metres, and times in seconds")
         _check_jumps(ego, _EGO_SLACK, [float(camera.time) for camera in cameras.values()])
     check_unique([sweep.name for sweep in sweeps], "sweep")
-    check_unique([actor.id for actor in actors], "actor")
+    check_unique([str(actor.id) for actor in actors], "actor")
     for name, camera in cameras.items():
         with checking(f"frame {name!r}"):
             _check_on_board(camera, len(rig.cameras), ego)
@@ -277,11 +277,11 @@ def _is_empty(actor: Actor, lidar: Lidar, points: np.ndarray) -> bool | None:
     return None if through + hits.sum() < _LEAST_RAYS else bool(hits.sum() < 0.1 * through)
 
 
-def _check_sightings(sightings: Sequence[tuple[int, bool | None]]) -> None:
+def _check_sightings(sightings: Sequence[tuple[ActorId, bool | None]]) -> None:
     """One track may be a tracker's ghost, but not nearly all."""
     empty, found = ([actor for actor, is_empty in sightings if is_empty is x] for x in (True, False))
     if len({*empty}) > 1 and len(empty) >= max(_LEAST_EMPTY, 4 * len(found)):
         raise InputError(
-            f"the LiDAR sees through the boxes of moving actors {', '.join(map(str, sorted({*empty})))}. "
+            f"the LiDAR sees through the boxes of moving actors {', '.join(map(str, dict.fromkeys(empty)))}. "
             "Give each box's centre in the world's frame, and its times on the ego's clock"
         )

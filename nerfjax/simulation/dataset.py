@@ -52,7 +52,7 @@ def _write_variant(simulator: Simulator, out: Path, variant: int, submit: Callab
     writer = TrackingWriter(out / "training", variant, simulator.rig, edits.image_format, track_ids(actors))
     video = Video(out / "preview" / f"{variant:04}.webp", times)
 
-    def write_frame(number: int, seen: Observation) -> dict[int, int]:
+    def write_frame(number: int, seen: Observation) -> dict[int | str, int]:
         for sensor, photo in enumerate(seen.cameras.values()):
             writer.photo(sensor, number, photo.rgb)
             writer.truth(sensor, number, photo.depth, photo.instances)

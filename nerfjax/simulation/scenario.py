@@ -53,7 +53,7 @@ class Ego(Motion):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ActorEdit(Motion):
-    id: int = number(dataclasses.MISSING, 0, MAX_ACTOR_ID)
+    id: int | str = number(dataclasses.MISSING, 0, MAX_ACTOR_ID)
     remove: bool = False
     clone: bool = False
 
@@ -67,7 +67,7 @@ class Obstacle:
     shape: Literal["box", "cylinder", "cone", "sphere"] | None = None
     splats: str | None = None
     run: str | None = None
-    actor: int | None = number(None, 0, MAX_ACTOR_ID)
+    actor: int | str | None = number(None, 0, MAX_ACTOR_ID)
     at: tuple[float, float] | None = number(None, unit="metres")
     path: tuple[Triple, ...] | None = None
     lift: float = number(0.0, unit="metres")

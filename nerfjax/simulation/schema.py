@@ -58,7 +58,7 @@ def read_table(kind: type[Table], table: object, entropy: Sequence[int], key: st
 def _read(kind: Any, value: object, bounds: _Bounds, entropy: Sequence[int], key: str) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):  # TOML has no None
-        return _read(arguments[0], value, bounds, entropy, key)
+        return _read(str if str in arguments and isinstance(value, str) else arguments[0], value, bounds, entropy, key)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         return read_table(kind, value, entropy, key)
     if origin is dict:

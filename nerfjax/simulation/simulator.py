@@ -176,7 +176,7 @@ class Simulator:
                 )
         return Observation(time, pose, cameras, lidars, tuple(x for x in self.actors if x.is_present(time)))
 
-    def origins(self, actor: int, times: Values) -> list[Origin]:
+    def origins(self, actor: int | str, times: Values) -> list[Origin]:
         """What the box of the actor with that id rests on at each of `times`."""
         if actor not in self._origins:
             raise InputError(f"there is no actor {actor!r}; there are {', '.join(map(str, self._origins)) or 'none'}")

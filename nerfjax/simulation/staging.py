@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from nerfjax.data.checks import checking
-from nerfjax.data.drive import Actor, Rig
+from nerfjax.data.drive import Actor, ActorId, Rig
 from nerfjax.gaussians.pool import Slots
 from nerfjax.geometry import poses
 from nerfjax.geometry.trajectory import Trajectory
@@ -72,7 +72,7 @@ class Staging(NamedTuple):
     ego: Trajectory
     rig: Rig
     actors: tuple[Actor, ...]
-    origins: dict[int, Callable[[np.ndarray], list[Origin]]]
+    origins: dict[ActorId, Callable[[np.ndarray], list[Origin]]]
     traffic: Traffic
     atmosphere: Atmosphere
 
@@ -103,7 +103,7 @@ def stage(drive: Drive, road: Road, props: Props, edits: Edits, until: float = -
     moves = Choreography(road, _knots(drive, max(times[-1], until)), float(times[0]))
     changed, clones = _sort_edits(drive, edits)
     nodes = [_actor(drive, moves, actor, changed.get(actor.id, ActorEdit(id=actor.id))) for actor in drive.actors]
-    first_id, cloned, obstacles = max((actor.id for actor in drive.actors), default=-1) + 1 - len(nodes), [], []
+    first_id, cloned, obstacles = max((actor.instance for actor in drive.actors), default=0) - len(nodes), [], []
     for index, edit in clones:
         nodes.append(_actor(drive, moves, dataclasses.replace(drive.actors[index], id=first_id + len(nodes)), edit))
         cloned.append(drive.model.graph.pool.span_of(index + 1))
@@ -119,7 +119,7 @@ def stage(drive: Drive, road: Road, props: Props, edits: Edits, until: float = -
     traffic = Traffic(
         Paths.through(moves.times - to_model.epoch, [still, *(to_model.trajectory(node.path) for node in nodes)]),
         np.array([(-np.inf, np.inf), *lifetimes]),
-        np.array([0, *(node.actor.id + 1 if node.actor else 0 for node in nodes)], np.int32),
+        np.array([0, *(node.actor.instance if node.actor else 0 for node in nodes)], np.int32),
         np.array([moves.times, *(node.clock for node in nodes)]) - to_model.epoch,
         tuple(obstacles),
         tuple(cloned),
@@ -152,13 +152,14 @@ def _as_trained(drive: Drive) -> Rig:
     )
 
 
-def _sort_edits(drive: Drive, edits: Edits) -> tuple[dict[int, ActorEdit], list[tuple[int, ActorEdit]]]:
+def _sort_edits(drive: Drive, edits: Edits) -> tuple[dict[ActorId, ActorEdit], list[tuple[int, ActorEdit]]]:
     """Edits by actor id; and clones, each with its original's place among the actors."""
     ids, changed, clones = [actor.id for actor in drive.actors], {}, []
     for index, edit in enumerate(edits.actors):
         if edit.id not in ids:
             known = (
-                ", ".join(f"{x.id} ({x.label})" for x in sorted(drive.actors, key=lambda x: x.id)) or "there are none"
+                ", ".join(f"{x.id} ({x.label})" for x in sorted(drive.actors, key=lambda x: x.instance))
+                or "there are none"
             )
             raise InputError(f"actors[{index}].id must be one of the run's actors: {known}; not {edit.id}")
         if edit.clone:

@@ -69,7 +69,7 @@ def test_an_actor_holds_points_only_while_it_is_there():
         (lambda: drive(ego=dataclasses.replace(EGO, times=EGO.times[::-1])), "ego trajectory: .*increase"),
         (lambda: drive(ego=dataclasses.replace(EGO, times=EGO.times - EPOCH)), "frame '0': .*one clock"),
         (lambda: drive(rig=Rig(RIG.cameras)), "sweep '0': .*Rig.lidar"),
-        (lambda: drive(actors=[CAR, CAR]), "actor 3 is listed 2 times"),
+        (lambda: drive(actors=[CAR, CAR]), "actor '3' is listed 2 times"),
         (lambda: Actor(1, "Car", (4, 0, 1), EGO), "actor 1: .*positive"),
         (lambda: Rig({}, {"top": Lidar(ROOF, np.array([-24.0, 2]), 8)}), "LiDAR 'top': .*radians"),
         (lambda: RIG.camera("back", EGO, EPOCH), "no sensor 'back'.*front"),
@@ -79,3 +79,8 @@ def test_an_actor_holds_points_only_while_it_is_there():
 def test_mistakes_are_named(build, message):
     with pytest.raises(InputError, match=message):
         build()
+
+
+def test_actors_with_names_follow_the_numbered_ones_in_masks():
+    actors = drive(actors=[dataclasses.replace(CAR, id=name) for name in ("van", 3, "bus")]).actors
+    assert [(actor.id, actor.instance) for actor in actors] == [("van", 6), (3, 4), ("bus", 5)]

@@ -2,11 +2,11 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from nerfjax.data.capture import Capture, Frame
-from nerfjax.data.drive import Actor, Rig, Sweep, seed_points
+from nerfjax.data.drive import Actor, ActorId, Rig, Sweep, seed_points
 from nerfjax.data.formats.blame import blaming
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.trajectory import Trajectory
@@ -17,6 +17,14 @@ _DEFORMING = re.compile("pedestrian|person|cyclist|rider|animal|stroller", re.IG
 def deforms(label: str) -> bool:
     """Whether a class's members change shape as they move."""
     return bool(_DEFORMING.search(label))
+
+
+def actor_ids(tracks: Collection[str]) -> Mapping[str, ActorId]:
+    """By name, in order. They are numbers if all the names are, and fit a 16-bit mask."""
+    numbers = {name: int(name) for name in tracks if name.isdecimal() and int(name) < 2**16 - 1}
+    if len({*numbers.values()}) < len(tracks):
+        return {name: "_".join(name.split()) for name in sorted(tracks)}
+    return dict(sorted(numbers.items(), key=lambda item: item[1]))
 
 
 @dataclasses.dataclass(frozen=True)

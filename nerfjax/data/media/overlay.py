@@ -82,7 +82,7 @@ def _draw_points(pixels: np.ndarray, uv: np.ndarray, depths: np.ndarray, size: i
 
 
 def _draw_box(draw: ImageDraw.ImageDraw, capture: Capture, camera: Camera, actor: Actor) -> None:
-    red, green, blue = (round(255 * level) for level in colorsys.hsv_to_rgb(0.618 * actor.id % 1, 0.5, 1))
+    red, green, blue = (round(255 * level) for level in colorsys.hsv_to_rgb(0.618 * (actor.instance - 1) % 1, 0.5, 1))
     starts, ends = actor.corners(float(camera.time))[np.transpose(_EDGES)]
     uv, _ = _project(capture, camera, np.linspace(starts, ends, _POINTS_ON_EDGE, axis=1).reshape(-1, 3))
     size = np.array([camera.width, camera.height])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nerfjax.data.capture import Capture
-from nerfjax.data.drive import Actor, Rig
+from nerfjax.data.drive import Actor, ActorId, Rig
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.lidar import Lidar
 
@@ -20,16 +20,18 @@ class Labels(NamedTuple):
 
     `labelled` has, by id, those of its boxes in the log, and `found` those between which tracking followed it.
     Both are on the log's clock. Not every saved run has them.
+    `names` has the ids that are not numbers, by their values in an instance mask.
     """
 
     rig: Rig
     times: np.ndarray
     actors: list[tuple[str, bool, float, float]]
-    labelled: dict[int, tuple[float, float]]
-    found: dict[int, tuple[float, float]]
+    labelled: dict[ActorId, tuple[float, float]]
+    found: dict[ActorId, tuple[float, float]]
+    names: dict[int, str]
 
 
-def encode(capture: Capture, actors: Sequence[Actor], found: Mapping[int, tuple[float, float]]) -> np.ndarray:
+def encode(capture: Capture, actors: Sequence[Actor], found: Mapping[ActorId, tuple[float, float]]) -> np.ndarray:
     """`actors` and `found` are on the model's clock. A frame's time is that of the first camera."""
     assert capture.rig and capture.ego
     fields = {
@@ -39,6 +41,7 @@ def encode(capture: Capture, actors: Sequence[Actor], found: Mapping[int, tuple[
         "actors": [(x.label, x.deforming, x.trajectory.times[0], x.trajectory.times[-1]) for x in actors],
         "labelled": [(x.id, x.trajectory.times[0], x.trajectory.times[-1]) for x in capture.actors],
         "found": [(actor, *np.add(span, capture.normalization.epoch)) for actor, span in found.items()],
+        "names": [(x.instance, x.id) for x in actors if isinstance(x.id, str)],
     }
     return np.frombuffer(json.dumps(fields, default=lambda x: np.asarray(x).tolist()).encode(), np.uint8)
 
@@ -53,8 +56,9 @@ def decode(encoded: np.ndarray) -> Labels:
         }
 
     rig = Rig(sensors(Camera, fields["cameras"]), sensors(Lidar, fields["lidars"]))
-    spans = ({actor: (first, last) for actor, first, last in fields.get(key, ())} for key in ("labelled", "found"))
-    return Labels(rig, np.array(fields["times"]), [tuple(x) for x in fields["actors"]], *spans)
+    labelled, found = ({x: (first, last) for x, first, last in fields.get(key, ())} for key in ("labelled", "found"))
+    actors, names = [tuple(x) for x in fields["actors"]], dict(fields.get("names", ()))
+    return Labels(rig, np.array(fields["times"]), actors, labelled, found, names)
 
 
 def _frame_times(capture: Capture) -> np.ndarray:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from nerfjax.data.capture import Normalization
-from nerfjax.data.drive import Actor, Rig
+from nerfjax.data.drive import Actor, ActorId, Rig
 from nerfjax.data.formats.kitti.cameras import with_recorded_centre
 from nerfjax.data.formats.kitti.clock import keeps_round_clock, sensor_on_round_clock
 from nerfjax.gaussians import Gaussians
@@ -53,7 +53,7 @@ class Drive:
         assert self.model.graph.tracks
         self._tracks, self._logged_ego = self.model.graph.tracks, aux.logged.trajectory(0)
         self.implementation, corrections = implementation, self.model.corrections
-        rig, self.times, actors, self.labelled, self.found = labels.decode(aux.labels)
+        rig, self.times, actors, self.labelled, self.found, self._names = labels.decode(aux.labels)
         mounted = {
             name: dataclasses.replace(x, world_from_camera=poses.compose(x.world_from_camera, corrections.mount(i)))
             for i, (name, x) in enumerate(rig.cameras.items())
@@ -62,7 +62,7 @@ class Drive:
         self.rig, self.ego = Rig(mounted, rig.lidars), self._in_world(self._tracks.paths.trajectory(0))
         self.actors = tuple(self._actor(node, aux.sizes[node], *x) for node, x in enumerate(actors, start=1))
 
-    def render(self, camera: Camera, *, actors: Iterable[int] | None = None, background: bool = True) -> Picture:
+    def render(self, camera: Camera, *, actors: Iterable[ActorId] | None = None, background: bool = True) -> Picture:
         """The scene at the camera's time. One of the rig's cameras moves with the ego, and has its own exposure.
 
         Args:
@@ -75,7 +75,7 @@ class Drive:
         self,
         lidar: Lidar,
         *,
-        actors: Iterable[int] | None = None,
+        actors: Iterable[ActorId] | None = None,
         background: bool = True,
         directions: Values | None = None,
     ) -> Echoes:
@@ -100,7 +100,7 @@ class Drive:
         pose = poses.compose(moved(logged.world_from_camera), self.model.corrections.mount(int(logged.sensor)))
         return dataclasses.replace(self.model.corrections.with_shutter(logged), world_from_camera=pose)
 
-    def gaussians(self, actor: int | None = None) -> Gaussians:
+    def gaussians(self, actor: ActorId | None = None) -> Gaussians:
         """The background's in the world, with float64 means, or else those of the actor with that id in its box."""
         pool = self.model.graph.pool
         own = pool.node_of_slot == (0 if actor is None else self._node(actor))
@@ -142,15 +142,14 @@ class Drive:
         path = self._in_world(self._logged_ego).mounted(mounts[int(logged.sensor)])
         return sensor_on_round_clock(logged, path)
 
-    def _node(self, actor: int) -> int:
+    def _node(self, actor: ActorId) -> int:
         ids = [x.id for x in self.actors]
         if actor not in ids:
-            raise InputError(
-                f"there is no actor {actor!r}; this drive has {', '.join(map(str, sorted(ids))) or 'none'}"
-            )
+            known = ", ".join(str(x.id) for x in sorted(self.actors, key=lambda x: x.instance))
+            raise InputError(f"there is no actor {actor!r}; this drive has {known or 'none'}")
         return ids.index(actor) + 1
 
-    def _shown(self, actors: Iterable[int] | None, background: bool) -> np.ndarray:
+    def _shown(self, actors: Iterable[ActorId] | None, background: bool) -> np.ndarray:
         shown = np.array([background, *[actors is None] * len(self.actors)])
         shown[[self._node(actor) for actor in (() if actors is None else actors)]] = True
         return shown
@@ -159,9 +158,8 @@ class Drive:
         path = self._tracks.paths.trajectory(node)
         first, last = np.clip([first, last], path.times[0], path.times[-1])
         times = np.unique([first, *path.times[(path.times > first + 1e-3) & (path.times < last - 1e-3)], last])
-        return Actor(
-            int(self._tracks.instance_ids[node]) - 1, label, size, self._in_world(path.resampled(times)), deforming
-        )
+        instance, path = int(self._tracks.instance_ids[node]), self._in_world(path.resampled(times))
+        return Actor(self._names.get(instance, instance - 1), label, size, path, deforming, instance)
 
     def _in_world(self, path: Trajectory) -> Trajectory:
         positions = self.to_model.world_points(np.asarray(path.positions))

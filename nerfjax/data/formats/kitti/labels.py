@@ -43,9 +43,9 @@ def occlusion(camera: Camera, actor: Actor, depth: np.ndarray, instances: np.nda
     pixels, depths = project(camera, np.asarray(poses.transform(world_from_box, points)))
     inside = ((pixels >= 0) & (pixels < (camera.width, camera.height))).all(axis=1)
     columns, rows = pixels[inside].astype(int).T
-    own, surface = instances[rows, columns] == actor.id + 1, depth[rows, columns]
+    own, surface = instances[rows, columns] == actor.instance, depth[rows, columns]
     if not own.any():
-        return 2 if inside.any() and (instances == actor.id + 1).any() else UNSEEN
+        return 2 if inside.any() and (instances == actor.instance).any() else UNSEEN
     origin = np.asarray(poses.transform(poses.invert(world_from_box), camera.position))
     front = depths[inside] * np.nan_to_num(crossing(bounds, origin, points[inside])[0], nan=1)
     hidden = np.mean(~own & (surface > 0) & (surface < (1 - _CLEAR_SHARE) * front - _CLEAR_METRES))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from nerfjax.data.drive import Actor, Rig
+from nerfjax.data.drive import Actor, ActorId, Rig
 from nerfjax.data.formats.kitti import oxts
 from nerfjax.data.formats.kitti.cameras import HALF_PIXEL
 from nerfjax.data.formats.kitti.labels import UNSEEN, outlines
@@ -33,7 +33,7 @@ _SAVE_OPTIONS: dict[str, dict[str, Any]] = {
 
 def track_ids(actors: Sequence[Actor]) -> dict[int, int]:
     """For each id that a mask cannot hold, the highest free one that it can."""
-    taken = {int(actor.id) for actor in actors}
+    taken = {actor.instance - 1 for actor in actors}
     free = (number for number in itertools.count(_LARGEST_ID, -1) if number not in taken)
     return {number: next(free) for number in sorted(taken) if number > _LARGEST_ID}
 
@@ -80,8 +80,8 @@ class TrackingWriter:
         times: np.ndarray,
         ego: Trajectory,
         actors: Sequence[Actor],
-        occlusions: Sequence[Mapping[int, int]] = (),
-        origins: Mapping[int, Sequence[str]] | None = None,
+        occlusions: Sequence[Mapping[ActorId, int]] = (),
+        origins: Mapping[ActorId, Sequence[str]] | None = None,
     ) -> None:
         """Calibration, poses and labels. A sequence that lacks them cannot be read, so write them last.
 
@@ -136,8 +136,8 @@ class TrackingWriter:
         yield "Tr_imu_velo " + _spaced(poses.invert(ego_from_velodyne)[:3])
 
     def _labels(
-        self, actor: Actor, times: np.ndarray, ego_from_world: np.ndarray, occlusions: Sequence[Mapping[int, int]]
-    ) -> Iterator[tuple[int, int, int, str]]:
+        self, actor: Actor, times: np.ndarray, ego_from_world: np.ndarray, occlusions: Sequence[Mapping[ActorId, int]]
+    ) -> Iterator[tuple[int, int, ActorId, str]]:
         """Frame, track, the actor's own id, and the rest. Unlike KITTI's, they include actors that are out of view."""
         camera, (length, width, height) = next(iter(self.rig.cameras.values())), actor.size
         numbers, kind = np.flatnonzero(actor.is_present(times)), "_".join(actor.label.split()) or "Misc"
@@ -150,7 +150,8 @@ class TrackingWriter:
             alpha = (turn - np.arctan2(x, z) + np.pi) % (2 * np.pi) - np.pi
             values = _spaced(np.r_[alpha, outline, height, width, length, x, y + height / 2, z, turn], ".6f")
             occlusion = occlusions[number][actor.id] if occlusions else UNSEEN
-            yield number, self.renumbered.get(actor.id, actor.id), actor.id, f"{kind} {truncation} {occlusion} {values}"
+            track = self.renumbered.get(actor.instance - 1, actor.instance - 1)
+            yield number, track, actor.id, f"{kind} {truncation} {occlusion} {values}"
 
     def _save(self, folder: str, number: int, pixels: np.ndarray, extension: str) -> None:
         Image.fromarray(pixels).save(encoded := io.BytesIO(), **_SAVE_OPTIONS[extension])

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from nerfjax.data.capture import Frame
-from nerfjax.data.drive import Actor, Rig, Sweep, is_held_out
+from nerfjax.data.drive import Actor, ActorId, Rig, Sweep, is_held_out
 from nerfjax.data.formats.blame import blaming
-from nerfjax.data.formats.drive_log import DriveLog, deforms
+from nerfjax.data.formats.drive_log import DriveLog, actor_ids, deforms
 from nerfjax.data.formats.ncore.cameras import StoredImage, ego_mask, read_camera
 from nerfjax.data.formats.ncore.lidars import read_lidar
 from nerfjax.geometry import poses
@@ -163,14 +163,10 @@ def _read_actors(sequence: Any, notes: list[str]) -> list[Actor]:
         tracks[seen.track_id][seen.timestamp_us] = seen
     if doubled := len(observations) - sum(map(len, tracks.values())):
         notes.append(f"Not used: {doubled} boxes, each followed by another of the same track and time.")
-    ids = {name: int(name) for name in tracks if name.isdecimal() and int(name) < 2**16 - 1}
-    if len({*ids.values()}) < len(tracks):
-        ids = {name: index for index, name in enumerate(sorted(tracks))}
-        notes.append("Numbered the tracks from 0, in the order of their names.")
-    return [_actor(ids[name], tracks[name], sequence.pose_graph) for name in sorted(ids, key=ids.__getitem__)]
+    return [_actor(id_, tracks[name], sequence.pose_graph) for name, id_ in actor_ids(tracks).items()]
 
 
-def _actor(number: int, track: dict[int, Any], graph: Any) -> Actor:
+def _actor(id_: ActorId, track: dict[int, Any], graph: Any) -> Actor:
     stamps = sorted(track)
     boxes = [track[stamp] for stamp in stamps]
     world_from_box = [
@@ -180,4 +176,4 @@ def _actor(number: int, track: dict[int, Any], graph: Any) -> Actor:
     ]
     path = Trajectory.from_poses(np.array(stamps) / 1e6, np.array(world_from_box))
     size = np.median([box.bbox3.dim for box in boxes], axis=0)
-    return Actor(number, boxes[0].class_id, size, path, deforms(boxes[0].class_id))
+    return Actor(id_, boxes[0].class_id, size, path, deforms(boxes[0].class_id))

@@ -71,7 +71,7 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, seed: 
         notes={"road": seeds.road * parts.flat_road},
         metres_per_unit=1 / capture.normalization.scale,
         labels=labels.encode(capture, traffic.actors, {}),
-        instance_ids=np.array([0, *(actor.id + 1 for actor in traffic.actors)]),
+        instance_ids=np.array([0, *(actor.instance for actor in traffic.actors)]),
         lifetimes=traffic.lifetimes,
         sizes=sizes,
         limits=confinement.limits(sizes, traffic.parked),
