@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from nerfjax.methods.splat.method import SplatMethod as SplatMethod
     from nerfjax.render.camera import render_gaussians as render_gaussians
     from nerfjax.runtime.errors import InputError as InputError
+    from nerfjax.simulation.posing import Posed as Posed
     from nerfjax.simulation.simulator import Simulator as Simulator
     from nerfjax.tracing import stage as stage
     from nerfjax.training.config import TrainConfig as TrainConfig
@@ -61,6 +62,7 @@ _MODULES = {
     "Lidar": "geometry.lidar",
     "Mcmc": "gaussians.strategies.mcmc",
     "NerfConfig": "methods.nerf.config",
+    "Posed": "simulation.posing",
     "Rendering": "method",
     "Returns": "data.drive",
     "Rig": "data.drive",

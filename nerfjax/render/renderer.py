@@ -28,9 +28,20 @@ class GrowingRenderer:
         self._scene = jax.device_put(scene)
 
     def __call__(self, sensor: Any) -> Any:
-        while overflow := int((result := self._render(self._scene, sensor, self._capacity)).overflow):
-            self._capacity = capacity_for(self._capacity + overflow)
-        return result
+        return self.start(sensor)()
+
+    def start(self, sensor: Any) -> Callable[[], Any]:
+        """Sets the device going. What it returns waits for the result, so the host can work or start more meanwhile."""
+        capacity = self._capacity
+        result = self._render(self._scene, sensor, capacity)
+
+        def finish() -> Any:
+            if not (overflow := int(result.overflow)):
+                return result
+            self._capacity = max(self._capacity, capacity_for(capacity + overflow))
+            return self.start(sensor)()
+
+        return finish
 
 
 class AnySizeRenderer(GrowingRenderer):

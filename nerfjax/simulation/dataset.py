@@ -16,8 +16,9 @@ from nerfjax.data.formats.kitti.labels import occlusion
 from nerfjax.data.formats.kitti.writer import TrackingWriter, track_ids
 from nerfjax.data.media.background import background_jobs
 from nerfjax.runtime import outputs
+from nerfjax.simulation.observation import Observation
 from nerfjax.simulation.preview import Video, thumbnail
-from nerfjax.simulation.simulator import Observation, Simulator
+from nerfjax.simulation.simulator import Simulator
 
 
 def write_dataset(simulator: Simulator, out: str | os.PathLike[str], *, show_progress: bool = True) -> None:

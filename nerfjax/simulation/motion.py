@@ -6,11 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
-from nerfjax.geometry import poses
+from nerfjax.geometry import poses, rotations
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.simulation.road import Road
 from nerfjax.simulation.scenario import Ego, Motion
+
+VELOCITY_SPAN = np.array([-0.05, 0, 0.05])
+"""Seconds about a moment, over which its velocity is taken."""
 
 _END_SECONDS = 0.5  # past the end of its track a body keeps its mean velocity over this long
 _CREEP = 0.05  # metres a second under which a body keeps its heading
@@ -62,6 +65,24 @@ class Choreography:
         forward = np.maximum((velocities * places[:, :3, 0]).sum(axis=1) + rate * offset[0], _TURNING_SPEED)
         yaws = np.arctan2(rate * offset[1], forward) + share * np.radians(edit.turn)
         return places @ poses.mount(np.outer(share, offset), np.outer(yaws, (0, 0, 1)))
+
+
+def twist(before: np.ndarray, after: np.ndarray, seconds: float) -> np.ndarray:
+    """[..., 6] the linear and angular velocity, in the world's axes, that leads from one pose to the other."""
+    turn = after[..., :3, :3] @ before[..., :3, :3].mT
+    axis = (turn - turn.mT)[..., [2, 0, 1], [1, 2, 0]]
+    sine = np.sqrt((axis * axis).sum(axis=-1, keepdims=True)) + 1e-300
+    angle = np.arctan2(sine, turn.trace(axis1=-2, axis2=-1)[..., None] - 1)
+    return np.concatenate([(after - before)[..., :3, 3], axis / sine * angle], axis=-1) / seconds
+
+
+def advanced(pose: np.ndarray, velocity: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
+    """Where a steady twist takes a pose."""
+    if not np.any(seconds):
+        return pose
+    moved = np.asarray(seconds)[..., None] * velocity
+    turn = rotations.to_matrix(rotations.from_vector(moved[..., 3:]))
+    return np.asarray(poses.from_parts(turn @ pose[..., :3, :3], pose[..., :3, 3] + moved[..., :3]))
 
 
 def last_change(edit: Motion, recorded: float) -> float:

@@ -14,7 +14,7 @@ from PIL import Image
 
 from nerfjax.data.media.overlay import depth_colors
 from nerfjax.runtime import outputs
-from nerfjax.simulation.simulator import Observation
+from nerfjax.simulation.observation import Observation
 
 _WIDTH = 960
 _CAMERAS_IN_ROW = 3

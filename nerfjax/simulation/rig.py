@@ -1,8 +1,9 @@
 """A scenario's changes to the vehicle's sensors."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,41 @@ from nerfjax.simulation.scenario import CameraEdit, Edits, LidarEdit, SensorEdit
 
 _COEFFICIENTS = {"pinhole": 0, "fisheye": 4, "brown": 6, "opencv": DISTORTION_SIZE}
 _PLAIN_LIDAR = Lidar(poses.mount((0, 0, 1.8)), np.radians(np.linspace(2, -24, 64)), 2000)
+
+
+INSTANT = 1e-5
+"""Seconds within which two moments are one."""
+
+
+class Schedule(NamedTuple):
+    """When a sensor with a rate or a phase of its own fires."""
+
+    first: float
+    period: float
+
+    def latest(self, time: float) -> float:
+        """Its last firing up to `time`, or minus infinity."""
+        count = math.floor((time - self.first + INSTANT) / self.period)
+        fired = self.first + count * self.period
+        return -np.inf if count < 0 else time if time - fired < INSTANT else fired
+
+    def until(self, time: float) -> np.ndarray:
+        return self.first + self.period * np.arange(math.floor((time - self.first + INSTANT) / self.period) + 1)
+
+
+def schedules(rig: Rig, edits: Edits, times: np.ndarray) -> dict[tuple[str, str], Schedule]:
+    """By kind and name. A LiDAR with a phase gives every turn; without one, its rate is only how fast it turns."""
+    zero, usual = float(times[0]), float(np.ptp(times)) / (len(times) - 1) if len(times) > 1 else Lidar.period
+    cameras = {
+        ("cameras", name): Schedule(zero + (x.phase or 0), 1 / x.rate if x.rate else usual)
+        for name, x in edits.cameras.items()
+        if not x.remove and (x.rate or x.phase is not None)
+    }
+    return cameras | {
+        ("lidars", name): Schedule(zero + x.phase, float(rig.lidars[name].period) or usual)
+        for name, x in edits.lidars.items()
+        if not x.remove and x.phase is not None
+    }
 
 
 def edit_rig(rig: Rig, edits: Edits) -> Rig:

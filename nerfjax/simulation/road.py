@@ -30,7 +30,7 @@ class Road:
         route = np.array([kept[0] @ poses.mount((-_REACH, 0, 0)), *kept, kept[-1] @ poses.mount((_REACH, 0, 0))])
         steps = np.linalg.norm(np.diff(route[:, :3, 3], axis=0), axis=1)
         self._route = Trajectory.from_poses(np.cumsum([-_REACH, *steps]), route)
-        self._nearest = KDTree(route[1:-1, :3, 3])
+        self._nearest, self._driven = KDTree(route[1:-1, :3, 3]), np.vstack([route[1:-1], recorded[-1:]])[:, :3, 3]
 
     def at(self, ahead: np.ndarray, left: np.ndarray) -> np.ndarray:
         """[n, 4, 4] where the ego would be there, facing along the route."""
@@ -39,32 +39,59 @@ class Road:
 
     def axes(self, points: np.ndarray) -> np.ndarray:
         """[n, 3, 3] ahead, left and up, as columns, where the route passes nearest to each point."""
-        return self._beside(points)[:, :3, :3]
+        return self.beside(points)[:, :3, :3]
 
     def distance(self, point: np.ndarray) -> float:
-        """Metres from the nearest place that was recorded."""
-        return float(self._nearest.query(point)[0])
+        """Metres from the recorded path."""
+        ends = self._driven[1:] - self._driven[:-1]
+        offsets = point - self._driven[:-1]
+        shares = ((offsets * ends).sum(axis=1) / ((ends * ends).sum(axis=1) + 1e-12)).clip(0, 1)
+        return float(np.linalg.norm(offsets - shares[:, None] * ends, axis=1).min())
+
+    def solids_near(self, point: np.ndarray, radius: float) -> tuple[np.ndarray, np.ndarray]:
+        """The centres and the areas of the street's opaque splats, but for the road's."""
+        tree, areas = self._solids
+        near = tree.query_ball_point(point, radius)
+        return tree.data[near], areas[near]
+
+    @functools.cached_property
+    def level(self) -> float:
+        """The road's usual height in the ego frame, which formats place differently."""
+        ahead, left, up = self._splats[1].T
+        under = up[(np.hypot(ahead / 10, left) < 2 * _UNDERFOOT) & (up > -_BELOW_EGO) & (up < _ABOVE_EGO)]
+        return float(np.median(under)) if len(under) else 0.0
 
     def grounded(self, places: np.ndarray) -> np.ndarray:
         """Poses from `at`, lowered to the road's surface."""
-        tree, points, usual = self._surface
+        tree, usual = self._surface, self.level
         heights = np.full(len(places), usual)
         for index, place in enumerate(places):
-            near = points[tree.query_ball_point(place[:3, 3] + usual * place[:3, 2], _UNDERFOOT)]
+            near = tree.data[tree.query_ball_point(place[:3, 3] + usual * place[:3, 2], _UNDERFOOT)]
             if len(near) >= _LEAST_SPLATS:
                 heights[index] = np.median((near - place[:3, 3]) @ place[:3, 2])
         return places @ poses.mount(np.outer(heights, (0, 0, 1)), np.zeros((len(places), 3)))
 
-    def _beside(self, points: np.ndarray) -> np.ndarray:
+    def beside(self, points: np.ndarray) -> np.ndarray:
+        """[n, 4, 4] the recorded pose that is nearest to each point."""
         return np.asarray(self._route.poses)[1 + self._nearest.query(points)[1]]
 
     @functools.cached_property
-    def _surface(self) -> tuple[KDTree, np.ndarray, float]:
-        """The opaque splats of the road, and its usual height in the ego frame, which formats place differently."""
-        gaussians = self._drive.gaussians()
-        points = np.asarray(gaussians.means)[np.asarray(gaussians.opacity_logits) > 0]
-        ahead, left, up = np.asarray(poses.transform(poses.invert(self._beside(points)), points)).T
-        under = up[(np.hypot(ahead / 10, left) < 2 * _UNDERFOOT) & (up > -_BELOW_EGO) & (up < _ABOVE_EGO)]
-        usual = float(np.median(under)) if len(under) else 0.0
-        points = points[np.abs(up - usual) < _KERB]
-        return KDTree(points), points, usual
+    def _splats(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The street's opaque ones: their centres in the world and in the nearest recorded pose's frame, and areas."""
+        pool = self._drive.model.graph.pool
+        opaque = (pool.node_of_slot == 0) & (np.asarray(pool.slots.opacity_logits) > 0)
+        means, log_scales = (np.asarray(x).T[opaque] for x in (pool.slots.means, pool.slots.log_scales))
+        points = self._drive.to_model.world_points(means)
+        areas = 2 * np.pi * np.exp(log_scales.sum(axis=1) - log_scales.min(axis=1))
+        return points, np.asarray(poses.transform(poses.invert(self.beside(points)), points)), areas
+
+    @functools.cached_property
+    def _surface(self) -> KDTree:
+        points, local, _ = self._splats
+        return KDTree(points[np.abs(local[:, 2] - self.level) < _KERB])
+
+    @functools.cached_property
+    def _solids(self) -> tuple[KDTree, np.ndarray]:
+        points, local, areas = self._splats
+        raised = np.abs(local[:, 2] - self.level) >= _KERB
+        return KDTree(points[raised]), areas[raised]

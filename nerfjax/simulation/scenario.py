@@ -44,6 +44,8 @@ class Motion:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Ego(Motion):
     world_path: tuple[tuple[float, float, float, float], ...] | None = None
+    size: Triple = number((4.6, 1.8, 1.5), 0.1, 50, "metres")
+    centre: tuple[float, float] = number((1.3, 0.0), -50, 50, "metres")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -104,10 +106,12 @@ class SensorEdit:
     rotation: Triple | None = number(None, -360, 360, "degrees")
     move: Triple = number((0.0, 0.0, 0.0), unit="metres")
     turn: float = number(0.0, -360, 360, "degrees")
+    phase: float | None = number(None, 0, 10, "seconds")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CameraEdit(SensorEdit):
+    rate: float | None = number(None, 0.1, 1000, "pictures a second")
     width: int | None = number(None, 16, 8192, "pixels")
     height: int | None = number(None, 16, 8192, "pixels")
     fov: float | None = number(None, 1, 140, "degrees")
@@ -161,6 +165,7 @@ class Edits:
     frames: int | None = number(None, 1, 100_000)
     rate: float | None = number(None, 0.1, 1000, "frames a second")
     image_format: Literal["png", "jpg"] = "png"
+    spares: int = number(0, 0, 256, varies=False)
     ego: Ego = dataclasses.field(default_factory=Ego)
     cameras: dict[str, CameraEdit] = dataclasses.field(default_factory=dict)
     lidars: dict[str, LidarEdit] = dataclasses.field(default_factory=dict)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from nerfjax.geometry import lens, poses
@@ -21,11 +22,26 @@ _CLEARANCE = 2.5  # standard deviations
 
 
 class Moment(NamedTuple):
-    """In the model's frame and on its clock. `twist` is the ego's velocity, linear and then angular."""
+    """In the model's frame and on its clock. It is one array, since each is a transfer to the device."""
 
-    time: Any
-    world_from_ego: Any
-    twist: Any
+    values: Any
+
+    @classmethod
+    def of(cls, time: float, world_from_ego: np.ndarray, twist: np.ndarray) -> "Moment":
+        return cls(np.concatenate([[time], world_from_ego.ravel(), twist], dtype=np.float32))
+
+    @property
+    def time(self) -> Any:
+        return self.values[0]
+
+    @property
+    def world_from_ego(self) -> Any:
+        return self.values[1:17].reshape(4, 4)
+
+    @property
+    def twist(self) -> Any:
+        """The ego's velocity, linear and then angular."""
+        return self.values[17:]
 
 
 class Request(NamedTuple):

@@ -4,16 +4,17 @@ import dataclasses
 import functools
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Mapping
+import zlib
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from nerfjax.data.checks import check_pose, checking, finite
-from nerfjax.data.drive import Actor, Returns, Rig
+from nerfjax.data.drive import Actor, ActorId, Rig
 from nerfjax.data.formats.blame import blaming
-from nerfjax.geometry import poses, rotations
+from nerfjax.geometry import poses
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.lidar import Lidar
@@ -23,55 +24,44 @@ from nerfjax.render.renderer import GrowingRenderer
 from nerfjax.runtime import environment
 from nerfjax.runtime.errors import InputError
 from nerfjax.simulation import sensing
+from nerfjax.simulation.motion import VELOCITY_SPAN, advanced, twist
+from nerfjax.simulation.observation import Observation, Photo, Turn
 from nerfjax.simulation.obstacles import Props
+from nerfjax.simulation.posing import Poses, Posing, check_precision
+from nerfjax.simulation.rig import INSTANT
 from nerfjax.simulation.road import Road
 from nerfjax.simulation.scenario import Edits, Scenario
-from nerfjax.simulation.sensing import Moment, Request
+from nerfjax.simulation.sensing import Measured, Moment, Request
 from nerfjax.simulation.staging import LONGEST_WAIT, Origin, Staging, last_event, stage
 from nerfjax.training.run import Run
 
-_VELOCITY_SPAN = np.array([-0.05, 0, 0.05])
-_LARGEST_FLOAT32 = 2.0**15  # seconds or metres; beyond it, float32's steps are 0.004 or more
-_INSTANT = 1e-5  # seconds within which two steps are at the same time
+Sensors = str | Iterable[str] | Mapping[str, Camera | Lidar]
+
 _FARTHEST = 1000.0  # metres from the recorded route, at which an ego that did not drive there is a mistake
-
-
-class Photo(NamedTuple):
-    """`rgb` is uint8, and `depth` metres along the optical axis. `instances` holds an actor's id plus 1, or 0."""
-
-    camera: Camera
-    rgb: jax.Array
-    depth: jax.Array
-    instances: jax.Array
-
-
-class Turn(NamedTuple):
-    """A LiDAR's sweep as [beams, columns] arrays, which hold 0 where no echo came back."""
-
-    lidar: Lidar
-    ranges: jax.Array
-    intensities: jax.Array
-    instances: jax.Array
-
-    def returns(self) -> Returns:
-        """As a point cloud."""
-        return Returns.from_grid(self.lidar, np.asarray(self.ranges), np.asarray(self.intensities))
-
-
-class Observation(NamedTuple):
-    """Sensors by name, each posed in the world, and the actors and obstacles that exist at `time`."""
-
-    time: float
-    world_from_ego: np.ndarray
-    cameras: dict[str, Photo]
-    lidars: dict[str, Turn]
-    actors: tuple[Actor, ...]
 
 
 class _Step(NamedTuple):
     time: float
     pose: np.ndarray
     twist: np.ndarray
+    posing: Posing
+
+
+class _Sensor(NamedTuple):
+    """`kind` is "cameras" or "lidars". `arrays` is `mounted` as it is drawn, and its seed."""
+
+    kind: str
+    name: str
+    mounted: Any
+    arrays: Any
+
+    @classmethod
+    def all_of(cls, rig: Rig, entropy: Iterable[int]) -> list["_Sensor"]:
+        return [
+            cls(kind, name, x, (jax.tree.map(np.float32, x), np.uint32(zlib.crc32(repr((*entropy, name)).encode()))))
+            for kind in ("cameras", "lidars")
+            for name, x in getattr(rig, kind).items()
+        ]
 
 
 class Simulator:
@@ -113,24 +103,12 @@ class Simulator:
         """Begins an episode. Variants share their compiled programs, unless a sensor's size or lens differs."""
         if not 0 <= variant < self.variants:
             raise InputError(f"variant must be from 0 to {self.variants - 1}, not {variant}")
-        self.edits, self.times, self.ego, self.rig, self.actors, self._origins, *scene = self._stage(
-            variant, self._until
-        )
-        traffic, atmosphere = jax.device_put(scene)
-        self._added_slots = sum(len(slots.opacity_logits) for slots in traffic.obstacles)
+        staging = self._stage(variant, self._until)
+        self.edits, self.times, self.rig = staging.edits, staging.times, staging.rig
+        self._entropy = self.edits.seed, variant
+        self._sensors = [x._replace(arrays=jax.device_put(x.arrays)) for x in _Sensor.all_of(self.rig, self._entropy)]
         self._steps: list[_Step] = []  # the last two, at different times
-        # All at once, since a GPU would wait a millisecond for each.
-        self._planned = dict(zip(self.times.tolist(), self._around(self.times), strict=True))
-
-        def requests(sensors: Mapping[str, Any]) -> dict[str, Callable[[Moment], Request]]:
-            seeds = np.random.SeedSequence([self.edits.seed, variant]).generate_state(len(sensors))
-            arrays = jax.device_put([*zip(jax.tree.map(np.float32, [*sensors.values()]), seeds, strict=True)])
-            return {
-                name: functools.partial(Request, sensor, seed, traffic, atmosphere)
-                for name, (sensor, seed) in zip(sensors, arrays, strict=True)
-            }
-
-        self._cameras, self._lidars = requests(self.rig.cameras), requests(self.rig.lidars)
+        self._show(staging)
 
     def step(
         self,
@@ -138,7 +116,8 @@ class Simulator:
         world_from_ego: Values | None = None,
         velocity: Values | None = None,
         *,
-        sensors: str | Iterable[str] | None = None,
+        sensors: Sensors | None = None,
+        actors: Poses | None = None,
     ) -> Observation:
         """What the sensors measure at `time`. The arrays stay on the device.
 
@@ -147,40 +126,45 @@ class Simulator:
             world_from_ego: [4, 4]; by default, from the scenario's path.
             velocity: [6] linear and angular, in the world's axes. It gives blur, rolling shutter and LiDAR skew.
                 By default it is the scenario's or, given a pose, what brought the ego there from the last earlier step.
-            sensors: the name or names of those to render; by default, all.
+            sensors: the name or names of those to render, or sensors of your own by name, posed in the ego frame.
+                By default all, but for any with a rate or a phase that has not fired since the last earlier step.
+            actors: by id, for this step alone: a box's [4, 4] pose in the world, a `Posed`, or None to hide it.
         """
-        known = [*self._cameras, *self._lidars]
-        wanted = known if sensors is None else [sensors] if isinstance(sensors, str) else list(sensors)
-        if unknown := [name for name in wanted if name not in known]:
-            raise InputError(f"sensors must be among {', '.join(known)}; not {unknown[0]!r}")
         with checking("step"):
-            _check_precision(time=time, world_from_ego=world_from_ego)
+            check_precision("time", time)
             time = float(finite("time", np.asarray(time), ()))
-            pose, twist = self._ego_state(time, world_from_ego, velocity)
-        self._steps = [*self._earlier(time), _Step(time, pose.copy(), twist.copy())]
-        to_model = self._drive.to_model
-        moment = jax.tree.map(np.float32, Moment(time - to_model.epoch, to_model.pose(pose), twist))
+            before = next((x for x in reversed(self._steps) if x.time < time - INSTANT), None)
+            pose, speed = self._ego_state(time, world_from_ego, velocity, before)
+            posing = self._posing(time, actors, before)
+        firings = self._firings(sensors, time, before.time if before and sensors is None else -np.inf)
+        self._steps = [*filter(None, [before]), _Step(time, pose.copy(), speed.copy(), posing)]
 
-        cameras, lidars = {}, {}
-        for name, request in self._cameras.items():
-            if name in wanted:
-                rgb, depth, instances, _ = self._photograph(request(moment))
-                cameras[name] = Photo(
-                    _placed(self.rig.cameras[name], "world_from_camera", pose, time), rgb, depth, instances
-                )
-        for name, request in self._lidars.items():
-            if name in wanted:
-                intensities, ranges, instances, _ = self._scan(request(moment))
-                lidars[name] = Turn(
-                    _placed(self.rig.lidars[name], "world_from_lidar", pose, time), ranges, intensities, instances
-                )
-        return Observation(time, pose, cameras, lidars, tuple(x for x in self.actors if x.is_present(time)))
+        started = []  # All are set going before any is waited for.
+        for sensor, fired in firings:
+            then, speed_then = pose, speed
+            if fired != time:
+                driven = advanced(pose, speed, fired - time), speed
+                then, speed_then = self._planned(fired) if world_from_ego is None else driven
+            renderer = self._photograph if sensor.kind == "cameras" else self._scan
+            finish = renderer.start(self._request(sensor.arrays, fired, then, speed_then, posing))
+            started.append((sensor.name, _placed(sensor.mounted, then, fired), finish))
+        cameras = {name: _photo(x, finish()) for name, x, finish in started if isinstance(x, Camera)}
+        lidars = {name: _turn(x, finish()) for name, x, finish in started if isinstance(x, Lidar)}
+        return Observation(time, pose, cameras, lidars, self._staging, posing)
 
-    def origins(self, actor: int | str, times: Values) -> list[Origin]:
+    def request(
+        self, sensor: Camera | Lidar, time: float, pose: np.ndarray, velocity: np.ndarray, actors: Poses | None = None
+    ) -> Request:
+        """What `step` would have drawn, for a measure of your own. It keeps no state, and checks only `actors`."""
+        arrays = jax.tree.map(np.float32, sensor), np.uint32(0)
+        return self._request(arrays, time, pose, velocity, self._posing(time, actors))
+
+    def origins(self, actor: ActorId, times: Values) -> list[Origin]:
         """What the box of the actor with that id rests on at each of `times`."""
-        if actor not in self._origins:
-            raise InputError(f"there is no actor {actor!r}; there are {', '.join(map(str, self._origins)) or 'none'}")
-        return self._origins[actor](np.atleast_1d(times))
+        origins = self._staging.origins
+        if actor not in origins:
+            raise InputError(f"there is no actor {actor!r}; there are {', '.join(map(str, origins)) or 'none'}")
+        return origins[actor](np.atleast_1d(times))
 
     def fingerprint(self) -> dict[str, str | int]:
         """Equal for simulators that give the same data, wherever their files lie and however those are spelt."""
@@ -197,37 +181,80 @@ class Simulator:
         with blaming(self._scenario.name + f", variant {variant}" * (self.variants > 1)):
             return stage(self._drive, self._road, self._props, edits, until)
 
-    def _ego_state(self, time: float, given: Values | None, velocity: Values | None) -> tuple[np.ndarray, np.ndarray]:
-        first, last = self.times[[0, -1]]
+    def _show(self, staging: Staging) -> None:
+        self._staging, self.ego, self.actors = staging, staging.ego, staging.actors
+        self._traffic, self._atmosphere = jax.device_put((staging.traffic, staging.atmosphere))
+        # All at once, since a GPU would wait for each.
+        self._plan = dict(zip(self.times.tolist(), zip(*self._follow(self.times), strict=True), strict=True))
+
+    def _firings(self, sensors: Sensors | None, time: float, since: float) -> list[tuple[_Sensor, float]]:
+        """The sensors to render, each with the time at which it last fired."""
+        if isinstance(sensors, Mapping):
+            cameras, lidars = ({k: x for k, x in sensors.items() if isinstance(x, kind)} for kind in (Camera, Lidar))
+            if len(cameras) + len(lidars) < len(sensors):
+                raise InputError("each of your own sensors must be a Camera or a Lidar")
+            return [(x, time) for x in _Sensor.all_of(Rig(cameras, lidars), self._entropy)]
+        known = [x.name for x in self._sensors]
+        wanted = known if sensors is None else [sensors] if isinstance(sensors, str) else list(sensors)
+        if unknown := [name for name in wanted if name not in known]:
+            raise InputError(f"sensors must be among {', '.join(known)}; not {unknown[0]!r}")
+        own = self._staging.schedules
+        fired = [(x, own[x[:2]].latest(time) if x[:2] in own else time) for x in self._sensors if x.name in wanted]
+        return [(sensor, moment) for sensor, moment in fired if moment > since + INSTANT]
+
+    def _posing(self, time: float, actors: Poses | None, before: _Step | None = None) -> Posing:
+        nodes = len(self._traffic.instance_ids)
+        spares, earlier = range(nodes - self.edits.spares, nodes), before.posing if before else None
+        return Posing.of(time, {} if actors is None else actors, self._staging.bodies, spares, earlier)
+
+    def _request(
+        self, arrays: tuple[Any, Any], time: float, pose: np.ndarray, speed: np.ndarray, posing: Posing
+    ) -> Request:
+        to_model, traffic = self._drive.to_model, self._traffic
+        if posing.shown or posing.hidden:
+            overrides = posing.overrides(
+                time, np.negative(to_model.shift), len(traffic.instance_ids), self.edits.spares
+            )
+            traffic = dataclasses.replace(traffic, overrides=overrides)
+        moment = Moment.of(time - to_model.epoch, to_model.pose(pose), speed)
+        return Request(*arrays, traffic, self._atmosphere, moment)
+
+    def _ego_state(
+        self, time: float, given: Values | None, velocity: Values | None, before: _Step | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        first, last = self.times[0], self.times[-1]
         on_clock = f"Give seconds on the log's clock, where the frames run from {first:.3f} to {last:.3f}"
-        if not self.ego.times[0] - _INSTANT <= time <= last + LONGEST_WAIT:
+        if not self.ego.times[0] - INSTANT <= time <= last + LONGEST_WAIT:
             raise InputError(f"time {time:.3f} is before the log, or over an hour after it. {on_clock}")
-        before, planned, after = self._planned[time] if time in self._planned else self._around(np.array(time))
-        pose = planned.copy() if given is None else np.array(given, np.float64)
-        check_pose(pose)
-        if (time > last if given is None else not self._steps) and (
-            away := self._road.distance(pose[:3, 3])
-        ) > _FARTHEST:
+        if given is None:
+            pose, speed = self._planned(time)
+        else:
+            check_precision("world_from_ego", given)
+            check_pose(pose := np.array(given, np.float64))
+        unexplained = time > last if given is None else not self._steps
+        if unexplained and (away := self._road.distance(pose[:3, 3])) > _FARTHEST:
             fix = on_clock if given is None else "Give its pose in the log's world, in metres"
             raise InputError(f"at time {time:.3f} the ego is {away:,.0f} m from the recorded route. {fix}")
         if velocity is not None:
             return pose, finite("velocity", np.asarray(velocity), (6,))
-        if given is not None:
-            for step in self._steps[-1:]:
-                if abs(step.time - time) < _INSTANT and np.allclose(step.pose, pose, rtol=0, atol=1e-6):
-                    return pose, step.twist
-            for step in self._earlier(time):
-                return pose, _twist(step.pose, pose, time - step.time)
-        moved = pose @ poses.invert(planned)  # the scenario's own motion, from wherever the ego is
-        return pose, _twist(moved @ before, moved @ after, np.ptp(_VELOCITY_SPAN))
+        if given is None:
+            return pose, speed
+        for step in self._steps[-1:]:
+            if abs(step.time - time) < INSTANT and np.abs(step.pose - pose).max() <= 1e-6:
+                return pose, step.twist
+        if before:
+            return pose, twist(before.pose, pose, time - before.time)
+        planned, speed = self._planned(time)  # the scenario's own motion, from wherever the ego is
+        return pose, np.ravel(poses.rotate(pose @ poses.invert(planned), speed.reshape(2, 3)))
 
-    def _earlier(self, time: float) -> list[_Step]:
-        """The last step before `time`, if any."""
-        return [step for step in self._steps if step.time < time - _INSTANT][-1:]
+    def _planned(self, time: float) -> tuple[np.ndarray, np.ndarray]:
+        pose, speed = self._plan.get(time) or self._follow(np.array(time))
+        return pose.copy(), speed
 
-    def _around(self, times: np.ndarray) -> np.ndarray:
-        """[..., 3, 4, 4] the scenario's poses just before each time, at it, and just after."""
-        return np.asarray(self.ego.at(times[..., None] + _VELOCITY_SPAN))
+    def _follow(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The poses and twists of the scenario's ego."""
+        before, now, after = np.asarray(self.ego.at(np.add.outer(VELOCITY_SPAN, times)))
+        return now, twist(before, after, np.ptp(VELOCITY_SPAN))
 
     @functools.cached_property
     def _photograph(self) -> Any:
@@ -239,14 +266,9 @@ class Simulator:
 
     def _renderer(self, measure: Any) -> GrowingRenderer:
         environment.enable_compilation_cache()
-        return self._drive.renderer(measure, self._added_slots)
-
-
-def _check_precision(**arguments: Any) -> None:
-    """JAX's arrays are float32, in which Unix times are minutes apart, and UTM coordinates half a metre."""
-    for name, value in arguments.items():
-        if getattr(value, "dtype", None) == np.float32 and np.abs(np.asarray(value)).max() > _LARGEST_FLOAT32:
-            raise InputError(f"{name} is too large for float32 to hold exactly enough. Keep it in NumPy's float64")
+        traffic = self._staging.traffic
+        added = sum(len(x.opacity_logits) for x in traffic.obstacles) + self.edits.spares * traffic.spare_slots
+        return self._drive.renderer(measure, added)
 
 
 def _digest(tree: Any) -> str:
@@ -256,10 +278,15 @@ def _digest(tree: Any) -> str:
     return digest.hexdigest()
 
 
-def _twist(before: np.ndarray, after: np.ndarray, seconds: float) -> np.ndarray:
-    turn = rotations.to_vector(rotations.from_matrix(after[:3, :3] @ before[:3, :3].T))
-    return np.append(after[:3, 3] - before[:3, 3], turn) / seconds
+def _placed(sensor: Camera | Lidar, world_from_ego: np.ndarray, time: float) -> Camera | Lidar:
+    if isinstance(sensor, Camera):
+        return dataclasses.replace(sensor, time=time, world_from_camera=world_from_ego @ sensor.world_from_camera)
+    return dataclasses.replace(sensor, time=time, world_from_lidar=world_from_ego @ sensor.world_from_lidar)
 
 
-def _placed(sensor: Any, field: str, world_from_ego: np.ndarray, time: float) -> Any:
-    return dataclasses.replace(sensor, time=time, **{field: world_from_ego @ getattr(sensor, field)})
+def _photo(camera: Camera, measured: Measured) -> Photo:
+    return Photo(camera, measured.signal, measured.distances, measured.instances)
+
+
+def _turn(lidar: Lidar, measured: Measured) -> Turn:
+    return Turn(lidar, measured.distances, measured.signal, measured.instances)

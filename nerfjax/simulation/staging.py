@@ -1,29 +1,33 @@
 """Turns one variant of a scenario into what is rendered: a rig, an ego path, traffic and weather."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from nerfjax.data.checks import checking
 from nerfjax.data.drive import Actor, ActorId, Rig
-from nerfjax.gaussians.pool import Slots
+from nerfjax.gaussians.pool import GaussianPool, Slots
 from nerfjax.geometry import poses
 from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.methods.drive.trained import Drive
 from nerfjax.runtime.errors import InputError
 from nerfjax.scene.graph import Nodes, SceneGraph, Snapshot
 from nerfjax.scene.tracks import Paths, knot_weights
+from nerfjax.simulation.collisions import Vehicle
 from nerfjax.simulation.motion import Choreography, last_change
 from nerfjax.simulation.obstacles import Props
-from nerfjax.simulation.rig import edit_rig
+from nerfjax.simulation.posing import Body, Overrides
+from nerfjax.simulation.rig import Schedule, edit_rig, schedules
 from nerfjax.simulation.road import Road
 from nerfjax.simulation.scenario import ActorEdit, Edits, Obstacle
 from nerfjax.simulation.weather import Atmosphere
 
-Origin = Literal["labelled", "extrapolated", "scenario", "unknown"]
+Origin = Literal["labelled", "found", "extrapolated", "scenario", "unknown"]
 
 LONGEST_WAIT = 3600.0
 """Seconds after the last frame for which a scenario goes on."""
@@ -38,11 +42,12 @@ _NEVER = (np.inf, -np.inf)
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Traffic:
-    """Every node, in the model's frame and on its clock: the model's own, then clones, then obstacles.
+    """Every node, in the model's frame and on its clock: the model's own, then clones, obstacles and spares.
 
     Attributes:
         clocks: [nodes, knots] the recorded moment whose shape a node has.
         cloned: for each clone, the first and the last slot, plus one, that it copies.
+        spare_slots: how many each spare has.
     """
 
     paths: Paths
@@ -50,10 +55,13 @@ class Traffic:
     instance_ids: Any
     clocks: Any
     obstacles: tuple[Slots, ...]
+    overrides: Overrides
     cloned: tuple[tuple[int, int], ...] = dataclasses.field(metadata={"static": True})
+    spare_slots: int = dataclasses.field(metadata={"static": True})
 
     def snapshot(self, graph: SceneGraph, time: Any) -> Snapshot:
-        count = len(self.instance_ids) - len(self.cloned) - len(self.obstacles)
+        copies = () if self.overrides.copies is None else self.overrides.copies
+        count = len(self.instance_ids) - len(self.cloned) - len(self.obstacles) - len(copies)
         moments = (self.clocks * knot_weights(self.paths.times, time)).sum(axis=1)
         clones = [
             Slots(*(x[..., start:stop] for x in graph.pool_at(moments[count + i]).slots[:6]))
@@ -61,29 +69,51 @@ class Traffic:
         ]
         shown = (self.lifetimes[:, 0] <= time) & (time <= self.lifetimes[:, 1])
         pool = graph.pool_at(moments[:count]).with_nodes([*clones, *self.obstacles], first=count)
-        return Snapshot(pool, Nodes(*self.paths.at(time), shown, self.instance_ids), graph.sky)
+        spares = [self._copy(pool, start, stop) for _, start, stop in copies]
+        nodes = self.overrides.apply(Nodes(*self.paths.at(time), shown, self.instance_ids))
+        return Snapshot(pool.with_nodes(spares, first=len(shown) - len(spares)), nodes, graph.sky)
+
+    def _copy(self, pool: GaussianPool, start: Any, stop: Any) -> Slots:
+        first = jnp.minimum(start, pool.size - self.spare_slots)
+        slots = Slots(*(jax.lax.dynamic_slice_in_dim(x, first, self.spare_slots, axis=-1) for x in pool.slots[:6]))
+        index = first + jnp.arange(self.spare_slots)
+        return GaussianPool(slots).killed((index < start) | (index >= stop)).slots
 
 
-class Staging(NamedTuple):
-    """All but `traffic` is in the input's world, on the log's clock. `actors` includes clones and obstacles."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Staging:
+    """All but `traffic` is in the input's world, on the log's clock. `actors` includes clones and obstacles.
+
+    `bodies` has them all by id, even those that the scenario never shows.
+    """
 
     edits: Edits
     times: np.ndarray
+    road: Road
     ego: Trajectory
+    vehicle: Vehicle
     rig: Rig
+    schedules: dict[tuple[str, str], Schedule]
     actors: tuple[Actor, ...]
+    bodies: dict[ActorId, Body]
     origins: dict[ActorId, Callable[[np.ndarray], list[Origin]]]
     traffic: Traffic
     atmosphere: Atmosphere
 
 
 class _Node(NamedTuple):
-    """`path` places its slots, and `clock` is its own at each knot. `actor` is None if it never appears."""
+    """`actor` has a pose at every knot, and is there at those that are `present`. `clock` is its own at each."""
 
-    path: Trajectory
-    actor: Actor | None
+    actor: Actor
+    present: np.ndarray
     clock: np.ndarray
     origins: Callable[[np.ndarray], list[Origin]] = lambda times: ["scenario"] * len(times)
+    box_from_slots: np.ndarray = np.eye(4)
+
+    def shown(self) -> Actor | None:
+        track = self.actor.trajectory
+        kept = Trajectory(*(x[self.present] for x in (track.times, track.positions, track.quats_wxyz)))
+        return dataclasses.replace(self.actor, trajectory=kept) if self.present.any() else None
 
 
 def last_event(drive: Drive, edits: Edits) -> float:
@@ -113,21 +143,42 @@ def stage(drive: Drive, road: Road, props: Props, edits: Edits, until: float = -
         obstacles.append(slots)
         nodes.append(node)
 
-    to_model = drive.to_model
+    spans = [drive.model.graph.pool.span_of(index + 1) for index in range(len(drive.actors))]
+    sizes = [stop - start for start, stop in cloned] + [len(slots.opacity_logits) for slots in obstacles]
+    spans += itertools.pairwise(itertools.accumulate(sizes, initial=drive.model.graph.pool.size))
+    bodies = {x.actor.id: Body(x.actor, i + 1, spans[i], x.box_from_slots) for i, x in enumerate(nodes)}
+    if edits.spares and not bodies:
+        raise InputError("spares are copies of actors or obstacles, and there are none. Add an obstacle")
+
+    to_model, shown, spares = drive.to_model, [node.shown() for node in nodes], edits.spares
     still = Trajectory.from_poses(np.zeros(1), np.eye(4)[None])
-    lifetimes = [np.subtract(node.actor.lifetime if node.actor else _NEVER, to_model.epoch) for node in nodes]
+    paths = [to_model.trajectory(node.actor.trajectory.mounted(node.box_from_slots)) for node in nodes]
+    lifetimes = [(-np.inf, np.inf), *(x.lifetime if x else _NEVER for x in shown), *[_NEVER] * spares]
     traffic = Traffic(
-        Paths.through(moves.times - to_model.epoch, [still, *(to_model.trajectory(node.path) for node in nodes)]),
-        np.array([(-np.inf, np.inf), *lifetimes]),
-        np.array([0, *(node.actor.instance if node.actor else 0 for node in nodes)], np.int32),
-        np.array([moves.times, *(node.clock for node in nodes)]) - to_model.epoch,
+        Paths.through(moves.times - to_model.epoch, [still, *paths, *[still] * spares]),
+        np.array(lifetimes) - to_model.epoch,
+        np.array([0, *(node.actor.instance for node in nodes), *[0] * spares], np.int32),
+        np.array([moves.times, *(node.clock for node in nodes), *[moves.times] * spares]) - to_model.epoch,
         tuple(obstacles),
+        Overrides.none(len(lifetimes), spares),
         tuple(cloned),
+        max(stop - start for start, stop in spans) if spares else 0,
     )
-    actors = tuple(node.actor for node in nodes if node.actor)
-    ego, rig = moves.move(drive.ego, edits.ego), edit_rig(_as_trained(drive), edits)
-    origins = {node.actor.id: node.origins for node in nodes if node.actor}
-    return Staging(edits, times, ego, rig, actors, origins, traffic, Atmosphere.of(edits.weather, edits.light))
+    rig = edit_rig(_as_trained(drive), edits)
+    return Staging(
+        edits=edits,
+        times=times,
+        road=road,
+        ego=moves.move(drive.ego, edits.ego),
+        vehicle=Vehicle(road, edits.ego),
+        rig=rig,
+        schedules=schedules(rig, edits, times),
+        actors=tuple(x for x in shown if x),
+        bodies=bodies,
+        origins={node.actor.id: node.origins for node in nodes if node.present.any()},
+        traffic=traffic,
+        atmosphere=Atmosphere.of(edits.weather, edits.light),
+    )
 
 
 def _frame_times(recorded: np.ndarray, edits: Edits) -> np.ndarray:
@@ -180,17 +231,20 @@ def _actor(drive: Drive, moves: Choreography, actor: Actor, edit: ActorEdit) -> 
     )
     stays = moves.times < moves.zero + edit.start + _TOLERANCE if edit.start > 0 else False
     present = (present | bool(edit.path)) & (stays if edit.remove else True)
-    edited = dataclasses.replace(actor, trajectory=path.resampled(moves.times[present])) if present.any() else None
+    edited = dataclasses.replace(actor, trajectory=path)
     if edit.path:
-        return _Node(path, edited, clock)
+        return _Node(edited, present, clock)
 
     def origins(times: np.ndarray) -> list[Origin]:
-        lived = np.interp(times, moves.times, clock)
-        start, end = drive.labelled.get(edit.id, (first, last))
-        within: Origin = "labelled" if edit.id in drive.labelled or actor.deforming else "unknown"
-        return [within if start - _TOLERANCE <= x <= end + _TOLERANCE else "extrapolated" for x in lived]
+        spans: dict[Origin, Any] = {"labelled": drive.labelled.get(edit.id), "found": drive.found.get(edit.id)}
+        if not any(spans.values()):
+            spans = {"labelled" if actor.deforming else "unknown": (first, last)}
+        return [
+            next((k for k, x in spans.items() if x and x[0] - _TOLERANCE <= lived <= x[1] + _TOLERANCE), "extrapolated")
+            for lived in np.interp(times, moves.times, clock)
+        ]
 
-    return _Node(path, edited, clock, origins)
+    return _Node(edited, present, clock, origins)
 
 
 def _obstacle(props: Props, moves: Choreography, obstacle: Obstacle, number: int) -> tuple[Slots, _Node]:
@@ -200,9 +254,6 @@ def _obstacle(props: Props, moves: Choreography, obstacle: Obstacle, number: int
     else:
         places = moves.road.grounded(moves.road.at(*np.array(obstacle.at)[:, None])).repeat(len(moves.times), axis=0)
     standing = poses.mount((0, 0, obstacle.lift + prop.size[2] / 2), (0, 0, np.radians(obstacle.turn)))
-    box = Trajectory.from_poses(moves.times, places @ standing)
-    times = moves.times[
-        moves.times >= (-np.inf if obstacle.start is None else moves.zero + obstacle.start - _TOLERANCE)
-    ]
-    actor = Actor(number, prop.label, prop.size, box.resampled(times)) if len(times) else None
-    return prop.slots, _Node(box.mounted(prop.box_from_slots), actor, moves.times)
+    actor = Actor(number, prop.label, prop.size, Trajectory.from_poses(moves.times, places @ standing))
+    present = moves.times >= (-np.inf if obstacle.start is None else moves.zero + obstacle.start - _TOLERANCE)
+    return prop.slots, _Node(actor, present, moves.times, box_from_slots=prop.box_from_slots)

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nerfjax import InputError, Run, Simulator, Sweep, load_capture
+from nerfjax import InputError, Posed, Run, Simulator, Sweep, load_capture
 from nerfjax.cli.main import main
 from nerfjax.data.formats.kitti.labels import occlusion
 from nerfjax.geometry import lens, poses
+from nerfjax.simulation.motion import VELOCITY_SPAN, twist
 from nerfjax.simulation.weather import AIRLIGHT, GAMMA
 
 pytestmark = pytest.mark.optimized
@@ -85,6 +86,43 @@ def test_a_clone_is_drawn_in_its_box_and_a_removed_actor_is_gone():
     (clone,) = (actor for actor in after.actors if actor.id == CLONE_ID)
     centre, _ = lens.project(photo.camera, clone.trajectory.at(after.time)[:3, 3])
     np.testing.assert_allclose(np.argwhere(photo.instances == CLONE_ID + 1).mean(axis=0)[::-1], centre, atol=3)
+
+
+def test_actors_are_posed_and_hidden_from_outside_as_a_scenario_would_and_nothing_compiles(caplog):
+    edits = [*CROWDED["actors"], {"id": 0, "move": [-2, -3, 0], "turn": 20}, {"id": 1, "remove": True}]
+    _, scripted = observe(CROWDED | {"actors": edits, "obstacles": [CRATE | {"at": [9, 2], "turn": 30}]})
+    simulator, plain = observe(CROWDED | {"actors": [*CROWDED["actors"], {"id": 0, "remove": True}]})
+    around = {x.id: x.trajectory.at(plain.time + VELOCITY_SPAN) for x in scripted.actors if x.id in (0, CRATE_ID)}
+    actors = {key: Posed(now, twist(before, after, 0.1)) for key, (before, now, after) in around.items()}
+    own = {"mine": simulator.rig.cameras["front"], "top": simulator.rig.lidars["top"]}
+    with jax.log_compiles():
+        posed = jax.device_get(simulator.step(plain.time, sensors=own, actors=actors | {1: None}))
+    assert "Compiling" not in caplog.text
+    photo, expected = posed.cameras["mine"], scripted.cameras["front"]
+    assert (
+        np.mean(photo.instances == expected.instances)
+        > 0.999
+        > 0.95
+        > np.mean(photo.instances == plain.cameras["front"].instances)
+    )
+    assert np.abs(photo.rgb.astype(int) - expected.rgb).mean() < 0.1
+    assert np.mean(np.abs(posed.lidars["top"].ranges - scripted.lidars["top"].ranges) < 0.01) > 0.995
+
+
+@pytest.mark.slow
+def test_a_spare_becomes_a_copy_of_any_actor_and_nothing_compiles(caplog):
+    simulator, plain = observe(CROWDED | {"spares": 2}, ["front"])
+    for actor in (x for x in plain.actors if x.id in (1, 4, CRATE_ID)):
+        before, now, after = actor.trajectory.at(plain.time + VELOCITY_SPAN)
+        actors = {actor.id: None, 2**30: Posed(now, twist(before, after, 0.1), like=actor.id)}
+        with jax.log_compiles():
+            seen = simulator.step(plain.time, sensors="front", actors=actors)
+        photo, expected = jax.device_get(seen.cameras["front"]), plain.cameras["front"]
+        copy, original = photo.instances == 2**30 + 1, expected.instances == actor.id + 1
+        assert (copy & original).sum() > 0.9 * (copy | original).sum() > 0
+        assert np.abs(photo.rgb.astype(int) - expected.rgb).mean() < 0.1
+        assert (seen.actors[-1].id, seen.actors[-1].label) == (2**30, actor.label)
+    assert "Compiling" not in caplog.text
 
 
 def test_fog_follows_beer_lambert_in_both_sensors():
