@@ -280,6 +280,10 @@ class Method(abc.ABC):
         """A `SplatFile` and a list of `MovingSplats`, if the scene is made of them. `export` is then not needed."""
         return None
 
+    def side_files(self, scene: Any, name: str) -> dict[str, bytes]:
+        """What a `.usdz` of the run called `name` holds beside its splats."""
+        return {}
+
     def inputs(self) -> list[Path]:
         """Files that it trains from, besides the capture's. Nothing that is made from the run replaces them."""
         return []

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +25,7 @@ def export_splats(
     path: Path,
     splats: SplatFile,
     actors: Sequence[MovingSplats] = (),
+    side_files: Mapping[str, bytes] = {},
     *,
     crop: Sequence[float] | None = None,
     upright: bool = False,
@@ -46,7 +47,7 @@ def export_splats(
         actors = [actor._replace(world_from_local=turn @ actor.world_from_local) for actor in actors]
     if crop is not None:
         splats, actors = _cropped(splats, actors, crop)
-    write_file(path, splats, actors, spz_axes=spz_axes, inputs=inputs)
+    write_file(path, splats, actors, side_files, spz_axes=spz_axes, inputs=inputs)
     if path.suffix.lower() == ".splat" and (splats.antialiased or splats.gaussians.sh_degree):
         logger.warning(f"{path}: this format keeps no view-dependent colour or antialiasing. A .sog keeps both.")
     return splats

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import typing
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -82,11 +82,12 @@ def write_file(
     path: Path,
     splats: SplatFile,
     actors: Sequence[MovingSplats] = (),
+    side_files: Mapping[str, bytes] = {},
     *,
     spz_axes: SpzAxes = "rub",
     inputs: Iterable[Pathlike] = (),
 ) -> None:
-    """Only `.usdz` takes actors."""
+    """Only `.usdz` takes actors and side files."""
     if path.suffix.lower() in _READ:
         check_format(path)
     module = _READ.get(path.suffix.lower(), ply)
@@ -98,7 +99,7 @@ def write_file(
         with outputs.files(path.parent, "sog", [sog.META], inputs=inputs) as staged, _refusing(path):
             sog.write(staged / sog.META, splats)
         return
-    options = [actors] if module is usd else [_checked(spz_axes)] if module is spz else []
+    options = (actors, side_files) if module is usd else (_checked(spz_axes),) if module is spz else ()
     with outputs.file(path, inputs=inputs) as partial, _refusing(path):
         module.write(partial, splats, *options)
 

@@ -41,6 +41,11 @@ class Run:
         self._history, self._model = Checkpoints(self.folder).read(self._method)
 
     @property
+    def name(self) -> str:
+        """Its folder's, by which a simulator asks for the scene."""
+        return self.folder.resolve().name
+
+    @property
     def step(self) -> int:
         return self._history.step
 
@@ -115,7 +120,10 @@ class Run:
         splats, actors = exportable
         direction = next(x for x in (checked_up(up), splats.up, self.up.direction) if x is not None)
         splats = dataclasses.replace(splats, up=direction)
-        return export_splats(path, splats, actors, crop=crop, upright=upright, spz_axes=spz_axes, inputs=self.inputs())
+        side_files = self._method.side_files(scene, self.name) if path.suffix.lower() == ".usdz" else {}
+        return export_splats(
+            path, splats, actors, side_files, crop=crop, upright=upright, spz_axes=spz_axes, inputs=self.inputs()
+        )
 
     def evaluate(self, capture: Capture | outputs.Pathlike | None = None) -> dict[str, Any]:
         """Scores the held-out views, and writes `metrics.json`, which it returns, and `pictures/`.

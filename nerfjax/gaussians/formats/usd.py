@@ -3,7 +3,7 @@
 import dataclasses
 import tempfile
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,9 @@ _CODES_PER_SECOND = 30.0
 _INSTANT = 1e-3  # in time codes
 
 
-def write(path: Path, splats: SplatFile, actors: Sequence[MovingSplats] = ()) -> None:
+def write(
+    path: Path, splats: SplatFile, actors: Sequence[MovingSplats] = (), side_files: Mapping[str, bytes] = {}
+) -> None:
     """Writes `/World/Scene`, and each actor under `/World/Actors`, visible while it has poses."""
     pxr = _pxr()
     stage = pxr.Usd.Stage.CreateInMemory()
@@ -59,6 +61,9 @@ def write(path: Path, splats: SplatFile, actors: Sequence[MovingSplats] = ()) ->
             stage.GetRootLayer().Export(f"{folder}/scene.usdc")
             with pxr.Sdf.ZipFileWriter.CreateNew(str(path)) as package:
                 package.AddFile(f"{folder}/scene.usdc", "scene.usdc")
+                for name, content in side_files.items():
+                    Path(folder, name).write_bytes(content)
+                    package.AddFile(f"{folder}/{name}", name)
             _check_package(path)  # The writer keeps quiet about a full disk.
         except (pxr.Tf.ErrorException, ValueError):
             raise ValueError("OpenUSD could not write all of it. Check that the disk has room") from None

@@ -21,7 +21,8 @@ from nerfjax.geometry.camera import Camera
 from nerfjax.method import Arrays, Footage, TrainState
 from nerfjax.methods.drive import confinement, scores
 from nerfjax.methods.drive.config import DriveConfig
-from nerfjax.methods.drive.export import as_splats
+from nerfjax.methods.drive.export.side_files import side_files
+from nerfjax.methods.drive.export.splats import as_splats
 from nerfjax.methods.drive.mirroring import mirrored
 from nerfjax.methods.drive.optimizers import optimizers
 from nerfjax.methods.drive.start.state import in_metres, start
@@ -171,6 +172,9 @@ class DriveMethod(GaussianMethod):
 
     def splats(self, scene: Drive) -> Any:
         return as_splats(scene)
+
+    def side_files(self, scene: Drive, name: str) -> dict[str, bytes]:
+        return side_files(scene, name)
 
     def regions(self, capture: Capture, camera: Camera) -> dict[str, np.ndarray]:
         return scores.actor_regions(capture, camera)

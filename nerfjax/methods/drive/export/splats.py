@@ -9,7 +9,7 @@ from nerfjax.gaussians import Gaussians
 from nerfjax.gaussians.formats import stored
 from nerfjax.gaussians.formats.stored import SplatFile
 from nerfjax.gaussians.motion import MovingSplats, joined
-from nerfjax.geometry.up import AXES
+from nerfjax.methods.drive.export.local import vertical
 from nerfjax.methods.drive.trained import Drive
 from nerfjax.scene.graph import SceneGraph
 from nerfjax.scene.sky import Sky
@@ -19,17 +19,14 @@ SKY_RADIUS = 1000.0
 SKY_OPACITY = 0.95
 """A pixel stops before a splat that would make it opaque, so wholly opaque ones would leave pinholes."""
 SKY_SPLATS = (2_000, 30_000)
-STEEPEST_ROAD = np.radians(20)
-"""A world axis this near to the vehicle's mean up is taken to be the vertical."""
 
 
 def as_splats(drive: Drive) -> tuple[SplatFile, list[MovingSplats]]:
     """The street with the sky, and the actors."""
     drive, sky = _in_first_shapes(drive), drive.model.graph.sky
     assert sky
-    street, up = drive.gaussians(), np.asarray(sky.level_from_world[2], np.float64)
-    up = next((axis for axis in AXES.values() if axis @ up > np.cos(STEEPEST_ROAD)), up)
-    return SplatFile(joined([street, _sky_dome(drive, sky, street)]), up=up), _moving_actors(drive)
+    street = drive.gaussians()
+    return SplatFile(joined([street, _sky_dome(drive, sky, street)]), up=vertical(drive)), _moving_actors(drive)
 
 
 def _in_first_shapes(drive: Drive) -> Drive:
