@@ -32,14 +32,16 @@ class GrowingRenderer:
 
     def start(self, sensor: Any) -> Callable[[], Any]:
         """Sets the device going. What it returns waits for the result, so the host can work or start more meanwhile."""
-        capacity = self._capacity
+        return self._start(sensor, self._capacity)
+
+    def _start(self, sensor: Any, capacity: int) -> Callable[[], Any]:
         result = self._render(self._scene, sensor, capacity)
 
         def finish() -> Any:
-            if not (overflow := int(result.overflow)):
-                return result
-            self._capacity = max(self._capacity, capacity_for(capacity + overflow))
-            return self.start(sensor)()
+            if overflow := int(result.overflow):
+                return self._start(sensor, max(self._capacity, capacity_for(capacity + overflow)))()
+            self._capacity = max(self._capacity, capacity)  # Only now, since a view may need more than memory holds.
+            return result
 
         return finish
 

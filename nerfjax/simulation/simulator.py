@@ -159,6 +159,13 @@ class Simulator:
         arrays = jax.tree.map(np.float32, sensor), np.uint32(0)
         return self._request(arrays, time, pose, velocity, self._posing(time, actors))
 
+    def renderer(self, measure: Any) -> GrowingRenderer:
+        """Of `measure(model, request, capacity, implementation=)`, such as `sensing.scan`."""
+        environment.enable_compilation_cache()
+        traffic = self._staging.traffic
+        added = sum(len(x.opacity_logits) for x in traffic.obstacles) + self.edits.spares * traffic.spare_slots
+        return self._drive.renderer(measure, added)
+
     def origins(self, actor: ActorId, times: Values) -> list[Origin]:
         """What the box of the actor with that id rests on at each of `times`."""
         origins = self._staging.origins
@@ -258,17 +265,11 @@ class Simulator:
 
     @functools.cached_property
     def _photograph(self) -> Any:
-        return self._renderer(sensing.photograph)
+        return self.renderer(sensing.photograph)
 
     @functools.cached_property
     def _scan(self) -> Any:
-        return self._renderer(sensing.scan)
-
-    def _renderer(self, measure: Any) -> GrowingRenderer:
-        environment.enable_compilation_cache()
-        traffic = self._staging.traffic
-        added = sum(len(x.opacity_logits) for x in traffic.obstacles) + self.edits.spares * traffic.spare_slots
-        return self._drive.renderer(measure, added)
+        return self.renderer(sensing.scan)
 
 
 def _digest(tree: Any) -> str:
