@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from nerfjax.data.drive import Returns as Returns
     from nerfjax.data.drive import Rig as Rig
     from nerfjax.data.drive import Sweep as Sweep
+    from nerfjax.data.inspection import inspect as inspect
     from nerfjax.data.load import load_capture as load_capture
+    from nerfjax.data.media.overlay import draw_overlay as draw_overlay
     from nerfjax.gaussians import Gaussians as Gaussians
     from nerfjax.gaussians.files import read_splats as read_splats
     from nerfjax.gaussians.files import write_splats as write_splats
@@ -77,6 +79,8 @@ _MODULES = {
     "TrainingView": "methods.engine.extension",
     "Trajectory": "geometry.trajectory",
     "compare": "benchmark.benchmark",
+    "draw_overlay": "data.media.overlay",
+    "inspect": "data.inspection",
     "load_capture": "data.load",
     "read_splats": "gaussians.files",
     "render_gaussians": "render.camera",

@@ -11,6 +11,7 @@ from absl import flags as absl_flags
 from nerfjax import methods
 from nerfjax.cli import config_flags, parsing, table, train
 from nerfjax.data.demo import street
+from nerfjax.data.load import exists
 from nerfjax.runtime import outputs
 from nerfjax.runtime.errors import InputError
 from nerfjax.studies.job import Job
@@ -98,7 +99,7 @@ def _source(data: str) -> str:
         return data
     if data.partition(":")[0] == street.NAME:
         return street.StreetConfig.parse(data).source
-    if not (path := outputs.as_path(data)).exists():
+    if not exists(path := outputs.as_path(data)):
         raise InputError(f"{data}: there is no such capture." + " For several, repeat --data." * ("," in data))
     return str(path.parent.resolve() / path.name if path.is_symlink() else path.resolve())
 

@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 from nerfjax.data.checks import LENIENT, check_camera, check_coordinates, check_unique, checking, describe, finite
 from nerfjax.data.drive import Actor, Rig, Scan, Sweep, with_instances
 from nerfjax.data.drive_checks import check_drive
+from nerfjax.data.lidar_grid import with_grids
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.lidar import Lidar
@@ -22,6 +23,7 @@ from nerfjax.runtime.errors import InputError
 
 STRAY, _ABSURD = 20, 10_000  # of `remoteness`
 _LEAST_SIZE = 1e-5
+_DRIVE_FORMATS = ("kitti", "ncore", "nuscenes", "pandaset", "argoverse")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -167,11 +169,11 @@ class Capture:
             )
         if self.depth_range is not None and not 0 < self.depth_range[0] <= self.depth_range[1] < np.inf:
             raise InputError(f"depth_range must be positive, finite and nearest first, not {self.depth_range}")
+        if self.rig and not all(x.beams and x.columns for x in self.rig.lidars.values()):
+            vars(self).update(zip(("rig", "sweeps"), with_grids(self.rig, self.sweeps), strict=True))
         if self.ego or self.rig or self.sweeps or self.actors:
             cameras = {frame.name: frame.camera for frame in self.frames}
-            check_drive(
-                self.ego, self.rig, cameras, self.sweeps, self.actors, self.format.startswith(("kitti", "ncore"))
-            )
+            check_drive(self.ego, self.rig, cameras, self.sweeps, self.actors, self.format.startswith(_DRIVE_FORMATS))
 
     @property
     def training_frames(self) -> tuple[Frame, ...]:

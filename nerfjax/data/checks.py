@@ -74,10 +74,12 @@ def check_camera(camera: Camera) -> None:
 
 def check_lidar(lidar: Lidar) -> None:
     check_pose(lidar.world_from_lidar)
+    if lidar.elevations is None or lidar.columns is None:
+        raise InputError("leave out its elevations or columns to have them measured, in place of giving None")
     elevations = finite("elevations", lidar.elevations, (np.size(lidar.elevations),))
-    if not elevations.size or np.abs(elevations).max() > np.pi / 2:
+    if np.abs(elevations).max(initial=0) > np.pi / 2:
         raise InputError("the elevations must be in radians, one for each beam")
-    if not (lidar.columns > 0 and 0 <= lidar.period < np.inf and math.isfinite(lidar.time)):
+    if not (lidar.columns >= 0 and 0 <= lidar.period < np.inf and math.isfinite(lidar.time)):
         raise InputError(f"columns={lidar.columns}, period={lidar.period} and time={lidar.time} describe no sweep")
     if not 0 <= lidar.min_range < lidar.max_range:
         raise InputError(f"min_range {lidar.min_range} must lie between 0 and max_range {lidar.max_range}")

@@ -26,6 +26,7 @@ _PRESENCE_MARGIN = 0.06  # seconds; a box stands for its whole frame, and a swee
 _TIME_DECIMALS = 5  # returns this close in time share a pose, which moves none by a fifth of a millimetre
 _SEED_SWEEPS, _SEEDS_PER_SWEEP = 16, 4000
 _SPREAD = 6
+_MOST_BEAMS = 512  # of a LiDAR whose table is yet to be measured
 
 
 def is_held_out(number: int) -> bool:
@@ -142,12 +143,14 @@ class Sweep:
     def scan(self, ego: Trajectory) -> Scan:
         """Places each return with the pose that `ego` gives for its own time."""
         lidar, (points, intensities, delays, beams) = self.lidar, self.read()
+        if not (lidar.beams and lidar.columns):
+            raise InputError(f"sweep {self.name!r}: its LiDAR has no grid yet. Take it from a capture's `sweeps`")
         if delays is None:
             delays = np.asarray(lidar.delays(np.arctan2(points[:, 1], points[:, 0])))
         times = lidar.time + delays.astype(np.float64)
         ego_from_lidar = poses.compose(poses.invert(ego.at(lidar.time)), lidar.world_from_lidar)
-        moments, moment = np.unique(times.round(_TIME_DECIMALS), return_inverse=True)
-        moving = poses.compose(ego.at(moments), ego_from_lidar)[moment]
+        moments, moment = poses_during(ego, ego_from_lidar, times)
+        moving = moments[moment]
         origins, world = moving[:, :3, 3], poses.transform(lidar.world_from_lidar if self.deskewed else moving, points)
         nearest, columns = lidar.cells(points)
         beams = np.asarray(nearest if beams is None else beams)
@@ -209,6 +212,12 @@ class Actor:
         return (np.abs(local) <= self.size / 2 + margin).all(axis=-1) & np.asarray(self.is_present(times))
 
 
+def poses_during(ego: Trajectory, ego_from_lidar: Values, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A LiDAR's poses in the world, and which of them it has at each of `times`."""
+    moments, moment = np.unique(times.round(_TIME_DECIMALS), return_inverse=True)
+    return np.asarray(poses.compose(ego.at(moments), ego_from_lidar)), moment
+
+
 def with_instances(actors: Sequence[Actor]) -> tuple[Actor, ...]:
     """Those with names get the values that follow the highest of the others."""
     first = max((actor.instance for actor in actors if not isinstance(actor.id, str)), default=0) + 1
@@ -244,12 +253,9 @@ def _check_units(returns: Returns, lidar: Lidar) -> None:
             f"its delays run from {delays.min():g} to {delays.max():g}, and a turn takes {lidar.period:g} s. "
             "Give them in seconds after the sweep's time"
         )
-    if (
-        beams is not None
-        and len(beams)
-        and not (beams.dtype.kind in "iu" and 0 <= beams.min() <= beams.max() < lidar.beams)
-    ):
-        raise InputError(f"its beams must be integers from 0 to {lidar.beams - 1}: places in the LiDAR's elevations")
+    count = lidar.beams or _MOST_BEAMS
+    if beams is not None and len(beams) and not (beams.dtype.kind in "iu" and 0 <= beams.min() <= beams.max() < count):
+        raise InputError(f"its beams must be integers from 0 to {count - 1}: places in the LiDAR's elevations")
 
 
 def _place(name: str, sensors: Mapping[str, object]) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nerfjax.data.capture import Capture
 from nerfjax.data.demo import demo_capture, street
-from nerfjax.data.formats import colmap, kitti, llff, ncore, transforms
+from nerfjax.data.formats import argoverse, colmap, kitti, llff, ncore, nuscenes, pandaset, transforms
 from nerfjax.data.formats.blame import blaming
 from nerfjax.data.formats.drive_log import DriveLog
 from nerfjax.data.formats.listing import Listing
@@ -17,7 +17,8 @@ from nerfjax.geometry.camera import Camera
 from nerfjax.runtime import outputs
 from nerfjax.runtime.errors import InputError, cause_and_fix
 
-_FORMATS = (ncore, transforms, colmap, llff, kitti)  # in order of precedence, for folders that hold several
+_FORMATS = (ncore, transforms, colmap, llff, nuscenes, pandaset, argoverse, kitti)
+"""In order of precedence, for folders that hold several."""
 _MOST_LISTED = 4
 
 
@@ -27,6 +28,7 @@ def load_capture(source: str | os.PathLike[str]) -> Capture:
     Args:
         source: "demo", "demo-street", a capture's or a drive's folder, a `transforms*.json`, a `poses_bounds.npy`,
             or a video or photos that `nerfjax train` or `nerfjax poses` has posed.
+            `FOLDER:SCENE` is a scene of nuScenes.
 
     Raises:
         InputError: naming the file at fault and the cause.
@@ -56,6 +58,11 @@ def cameras_and_files(source: str | os.PathLike[str]) -> tuple[dict[str, Camera]
     return found.cameras(), found.files
 
 
+def exists(source: Path) -> bool:
+    """Whether there is anything at a capture's path, which may end in the name of a scene."""
+    return nuscenes.without_scene(source).exists()
+
+
 def find_unposed(source: str | os.PathLike[str]) -> Unposed | None:
     """The video or photos at `source`, unless they are a capture already, or seem to be a part of one."""
     if source == "demo" or _is_demo_street(source):
@@ -83,7 +90,7 @@ def _absolute(source: str | os.PathLike[str]) -> Path:
 
 def _in_known_format(path: Path) -> Listing | DriveLog | None:
     try:
-        path.stat()
+        nuscenes.without_scene(path).stat()
         return next(filter(None, (reader.read(path) for reader in _FORMATS)), None)
     except OSError as error:
         raise InputError(f"{error.filename or path}: {cause_and_fix(error)}") from error

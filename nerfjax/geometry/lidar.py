@@ -15,8 +15,8 @@ class Lidar:
 
     Attributes:
         world_from_lidar: [4, 4] rigid transform.
-        elevations: [beams] radians above the horizontal.
-        columns: firings in a turn.
+        elevations: [beams] radians above the horizontal. If they are left out, a `Capture` measures them.
+        columns: firings in a turn. The same holds.
         period: seconds a turn takes.
         clockwise: as seen from above.
         time: seconds, halfway through the turn, when it faces forward. The pose is that moment's.
@@ -24,8 +24,8 @@ class Lidar:
     """
 
     world_from_lidar: Values
-    elevations: Values
-    columns: int = dataclasses.field(metadata={"static": True})
+    elevations: Values = dataclasses.field(default_factory=lambda: np.zeros(0))
+    columns: int = dataclasses.field(default=0, metadata={"static": True})
     period: Values | float = 0.1
     clockwise: bool = dataclasses.field(default=True, metadata={"static": True})
     min_range: Values | float = 0.5

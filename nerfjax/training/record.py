@@ -16,7 +16,7 @@ from nerfjax.data.capture import Capture, Normalization
 from nerfjax.data.demo import demo_capture
 from nerfjax.data.formats.blame import blaming
 from nerfjax.data.formats.json_file import read_json
-from nerfjax.data.load import load_capture
+from nerfjax.data.load import exists, load_capture
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.up import Up, find_up
 from nerfjax.method import Method
@@ -152,7 +152,7 @@ class Record:
 
     def find_data(self) -> str | None:
         """`data`, if the capture is still there."""
-        if self.data and Path(self.data).is_absolute() and not Path(self.data).exists():
+        if self.data and Path(self.data).is_absolute() and not exists(Path(self.data)):
             raise InputError(f"{self.data}: the run's capture is no longer here. Give its new place with --data")
         return self.data
 

@@ -21,3 +21,15 @@ def blaming(place: Path | str) -> Iterator[None]:
         raise InputError(f"{place}: it is not UTF-8 text ({error.reason}). Save it as UTF-8, or restore it") from error
     except (ValueError, OverflowError) as error:
         raise InputError(f"{place}: {error}") from error
+
+
+@contextlib.contextmanager
+def reading_fields(place: Path) -> Iterator[None]:
+    """As `blaming`, for records whose fields may be missing or of another type."""
+    with blaming(place):
+        try:
+            yield
+        except KeyError as error:
+            raise InputError(f"a record has no {error.args[0]!r}") from error
+        except (TypeError, AttributeError, IndexError) as error:
+            raise InputError(f"a record has a value of the wrong type ({error})") from error

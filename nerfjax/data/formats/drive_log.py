@@ -5,6 +5,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from nerfjax.data.capture import Capture, Frame
 from nerfjax.data.drive import Actor, ActorId, Rig, Sweep, seed_points
 from nerfjax.data.formats.blame import blaming
@@ -17,6 +19,13 @@ _DEFORMING = re.compile("pedestrian|person|cyclist|rider|animal|stroller", re.IG
 def deforms(label: str) -> bool:
     """Whether a class's members change shape as they move."""
     return bool(_DEFORMING.search(label))
+
+
+def frame_numbers(times: np.ndarray, start: float) -> list[int]:
+    """They count the frames that a sensor missed since `start`, so that splits stay level."""
+    period = np.median(np.diff(times)) if len(times) > 1 else np.inf
+    steps = np.rint(np.diff(times, prepend=start) / (period or np.inf)).astype(int)
+    return np.cumsum([*steps[:1].clip(0), *steps[1:].clip(1)]).tolist()
 
 
 def actor_ids(tracks: Collection[str]) -> Mapping[str, ActorId]:

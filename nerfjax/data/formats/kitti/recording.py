@@ -19,8 +19,8 @@ from nerfjax.data.formats.kitti import velodyne
 from nerfjax.data.formats.kitti.cameras import rectified_camera
 from nerfjax.data.formats.kitti.clock import FRAME_SECONDS
 from nerfjax.data.formats.kitti.files import numbered
-from nerfjax.data.formats.lidar_grid import guess_grid, holding
 from nerfjax.data.formats.photos import is_image
+from nerfjax.data.lidar_grid import guess_grid, holding
 from nerfjax.geometry import poses
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.lidar import Lidar

@@ -13,7 +13,7 @@ import numpy as np
 from nerfjax.data.capture import Frame
 from nerfjax.data.drive import Actor, ActorId, Rig, Sweep, is_held_out
 from nerfjax.data.formats.blame import blaming
-from nerfjax.data.formats.drive_log import DriveLog, actor_ids, deforms
+from nerfjax.data.formats.drive_log import DriveLog, actor_ids, deforms, frame_numbers
 from nerfjax.data.formats.ncore.cameras import StoredImage, ego_mask, read_camera
 from nerfjax.data.formats.ncore.lidars import read_lidar
 from nerfjax.geometry import poses
@@ -148,12 +148,9 @@ def _times(sensor: Any) -> np.ndarray:
 
 
 def _moments(sensor: Any, start: float) -> Iterator[tuple[int, int, float]]:
-    """Each frame's index, number and time. Numbers count the frames that a sensor missed, so that splits stay level."""
+    """Each frame's index, number and time."""
     times = _times(sensor)
-    period = np.median(np.diff(times)) if len(times) > 1 else np.inf
-    steps = np.rint(np.diff(times, prepend=start) / period).astype(int)
-    numbers = np.cumsum([steps[0], *steps[1:].clip(1)])
-    return zip(range(len(times)), numbers.tolist(), times.tolist(), strict=True)
+    return zip(range(len(times)), frame_numbers(times, start), times.tolist(), strict=True)
 
 
 def _read_actors(sequence: Any, notes: list[str]) -> list[Actor]:

@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 
 from nerfjax.data.drive import Returns, spread
-from nerfjax.data.formats.lidar_grid import guess_grid, holding
+from nerfjax.data.lidar_grid import guess_grid, holding, spin_of
 from nerfjax.geometry import poses
 from nerfjax.geometry.lidar import Lidar
-
-_LEAST_COHERENCE = 0.9  # of azimuth with time, for a LiDAR to count as spinning
 
 
 def read_lidar(sensor: Any, training: Sequence[int], notes: list[str]) -> tuple[Lidar, Callable[[int], Returns]]:
@@ -22,7 +20,7 @@ def read_lidar(sensor: Any, training: Sequence[int], notes: list[str]) -> tuple[
     name, model, indices = sensor.sensor_id, sensor.model_parameters, spread(training) or [0]
     period = float(np.median(np.diff(sensor.frames_timestamps_us.astype(np.int64)))) / 1e6
     first = _read_returns(sensor, np.eye(4), indices[0])
-    if not (spin := _spin(first, period)):
+    if not (spin := spin_of(first, period)):
         notes.append(f"The times of {name}'s rays are not those of one turn. It is simulated as if they were.")
     if sensor.get_frame_ray_bundle_return_count(indices[0]) > 1:
         notes.append(f"Not used: the later returns of {name}'s rays.")
@@ -48,14 +46,3 @@ def _read_returns(sensor: Any, turn: np.ndarray, index: int) -> Returns:
     intensities = sensor.get_frame_ray_bundle_return_intensity(index)
     beams = None if cells is None else cells[valid, 0].astype(int)
     return Returns(np.asarray(poses.rotate(turn, points[valid])), intensities[valid], delays[valid], beams)
-
-
-def _spin(returns: Returns, period: float) -> tuple[bool, float] | None:
-    """Whether it turns clockwise, and its azimuth halfway through the sweep. None if it does not turn."""
-    azimuths = np.arctan2(returns.points[:, 1], returns.points[:, 0])
-    turned = 2 * np.pi * np.asarray(returns.delays) / (period or np.inf)
-    for clockwise, headings in ((True, azimuths + turned), (False, azimuths - turned)):
-        mean = np.exp(1j * headings).sum() / max(len(headings), 1)
-        if abs(mean) > _LEAST_COHERENCE and turned.any():
-            return clockwise, float(np.angle(mean))
-    return None

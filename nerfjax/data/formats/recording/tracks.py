@@ -1,0 +1,76 @@
+"""Boxes into actors. One that was drawn on a sweep is where its object was as the LiDAR passed, not at the stamp."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nerfjax.data.drive import Actor, Scan, Sweep, mean_speed
+from nerfjax.data.formats.drive_log import actor_ids, deforms
+from nerfjax.data.formats.recording.sweeps import MeasuredLidar
+from nerfjax.geometry import poses
+from nerfjax.geometry.trajectory import Trajectory
+
+_ALSO_DEFORMING = re.compile("^(dog|official_signaler)$", re.IGNORECASE)
+_LEAST_SIZE = 0.01
+_FAST = 2.0  # metres a second, at which a part of a turn moves a box by more than it is padded
+_NOISE, _PADDING, _TRAVEL = 0.1, 0.5, 3.0  # metres: outside a box, inside it, and in one turn
+
+
+class Box(NamedTuple):
+    track: str
+    label: str
+    stamp: float
+    world_from_box: np.ndarray
+    size: Sequence[float]
+
+
+def tracked(
+    boxes: Sequence[Box], lidars: Sequence[MeasuredLidar], sample: Sequence[Sweep], notes: list[str]
+) -> list[Actor]:
+    """Labels made by a simulator are true at their stamps. So the timing that fits the returns better is taken."""
+    tracks: dict[str, dict[float, Box]] = collections.defaultdict(dict)
+    for box in boxes:
+        tracks[box.track][box.stamp] = box
+    if doubled := len(boxes) - sum(map(len, tracks.values())):
+        notes.append(f"Not used: {doubled} boxes, each followed by another of the same track and time.")
+    actors = []
+    for name, id_ in actor_ids(tracks).items():
+        _, labels, stamps, places, sizes = zip(*(box for _, box in sorted(tracks[name].items())), strict=True)
+        path, size = Trajectory.from_poses(np.array(stamps), np.array(places)), np.median(sizes, axis=0)
+        deforming = deforms(labels[0]) or bool(_ALSO_DEFORMING.match(labels[0]))
+        actors.append(Actor(id_, labels[0], size.clip(_LEAST_SIZE), path, deforming))
+
+    fast = [actor for actor in actors if mean_speed(actor) > _FAST]
+    scans = [sweep.scan(lidars[0].ego) for sweep in sample] if fast else []
+    if not scans or _fit([_as_scanned(x, lidars) for x in fast], scans) <= _fit(fast, scans):
+        return actors
+    notes.append("Timed each box by when the LiDAR passed it, which fits the returns better than its sweep's stamp.")
+    return [_as_scanned(actor, lidars) for actor in actors]
+
+
+def _as_scanned(actor: Actor, lidars: Sequence[MeasuredLidar]) -> Actor:
+    """Where one turn ends and the next begins, two boxes may show nearly the same moment. The first stands for both."""
+    stamps, positions, quats = map(np.asarray, dataclasses.astuple(actor.trajectory))
+    times = np.mean([lidar.passing(stamps, positions) for lidar in lidars], axis=0)
+    kept = np.r_[True, times[1:] - np.maximum.accumulate(times)[:-1] > np.diff(stamps) / 4]
+    return dataclasses.replace(actor, trajectory=Trajectory(times[kept], positions[kept], quats[kept]))
+
+
+def _fit(actors: Sequence[Actor], scans: Sequence[Scan]) -> float:
+    """How many returns lie on the boxes' sides, above the road. One that is only near counts for less."""
+    total = 0.0
+    for scan in scans:
+        time = float(np.median(scan.times)) if len(scan.times) else np.inf
+        for actor in (actor for actor in actors if actor.is_present(time)):
+            centre, reach = actor.trajectory.at(time)[:3, 3], np.linalg.norm(actor.size) / 2 + _TRAVEL
+            near = np.flatnonzero(np.abs(scan.points[:, 0] - centre[0]) < reach)
+            near = near[np.abs(scan.points[near, 1] - centre[1]) < reach]
+            near = near[np.abs(scan.points[near, 2] - centre[2]) < actor.size[2] / 3]
+            local = poses.transform(poses.invert(actor.trajectory.at(scan.times[near])), scan.points[near])
+            outside = (np.abs(local) - actor.size / 2)[:, :2].max(axis=1)
+            total += np.exp(-np.where(outside > 0, outside / _NOISE, -outside / _PADDING)).sum()
+    return total
