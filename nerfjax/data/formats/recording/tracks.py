@@ -16,7 +16,7 @@ from nerfjax.geometry.trajectory import Trajectory
 
 _ALSO_DEFORMING = re.compile("^(dog|official_signaler)$", re.IGNORECASE)
 _LEAST_SIZE = 0.01
-_FAST = 2.0  # metres a second, at which a part of a turn moves a box by more than it is padded
+_MOVING = 0.5  # metres a second
 _NOISE, _PADDING, _TRAVEL = 0.1, 0.5, 3.0  # metres: outside a box, inside it, and in one turn
 
 
@@ -31,7 +31,7 @@ class Box(NamedTuple):
 def tracked(
     boxes: Sequence[Box], lidars: Sequence[MeasuredLidar], sample: Sequence[Sweep], notes: list[str]
 ) -> list[Actor]:
-    """Labels made by a simulator are true at their stamps. So the timing that fits the returns better is taken."""
+    """Labels made by a simulator are true at their stamps. They keep those, if that fits the returns better."""
     tracks: dict[str, dict[float, Box]] = collections.defaultdict(dict)
     for box in boxes:
         tracks[box.track][box.stamp] = box
@@ -44,11 +44,13 @@ def tracked(
         deforming = deforms(labels[0]) or bool(_ALSO_DEFORMING.match(labels[0]))
         actors.append(Actor(id_, labels[0], size.clip(_LEAST_SIZE), path, deforming))
 
-    fast = [actor for actor in actors if mean_speed(actor) > _FAST]
-    scans = [sweep.scan(lidars[0].ego) for sweep in sample] if fast else []
-    if not scans or _fit([_as_scanned(x, lidars) for x in fast], scans) <= _fit(fast, scans):
+    if not (actors and lidars):
         return actors
-    notes.append("Timed each box by when the LiDAR passed it, which fits the returns better than its sweep's stamp.")
+    moving = [actor for actor in actors if mean_speed(actor) > _MOVING]
+    scans = [sweep.scan(lidars[0].ego) for sweep in sample if moving]
+    if _fit(moving, scans) > _fit([_as_scanned(actor, lidars) for actor in moving], scans):
+        return actors
+    notes.append("Timed each box by when the LiDAR passed it, not by its sweep's timestamp.")
     return [_as_scanned(actor, lidars) for actor in actors]
 
 
