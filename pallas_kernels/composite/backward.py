@@ -13,8 +13,9 @@ from jax.experimental import pallas as pl
 from pallas_kernels import backend
 from pallas_kernels.backend import LANES, Ref, Warp
 from pallas_kernels.composite import fixed_point
-from pallas_kernels.composite.blocks import BLOCK_HEIGHT, BLOCK_WIDTH, CHUNK, BlendLists, Block, Hit, Pixels, centre
+from pallas_kernels.composite.blocks import BLOCK_HEIGHT, BLOCK_WIDTH, BlendLists, Block, Hit, Pixels, centre
 from pallas_kernels.composite.records import INVISIBLE, LOG_OPACITY, Layout
+from pallas_kernels.composite.segments import CHUNK
 from pallas_kernels.runs import count_below
 from pallas_kernels.splatting import MAX_ALPHA, MIN_TRANSMITTANCE
 
@@ -25,7 +26,7 @@ UNROLL = 2
 
 def kernel(
     _zeros: Ref,
-    starts: Ref,
+    segments: Ref,
     table: Ref,
     lists: BlendLists,
     chunk_ends: Ref,
@@ -52,7 +53,7 @@ def kernel(
         due = (program + turn * programs) * LANE_GROUPS + lax.div(warp.lane, GROUP_LANES)
         number = jnp.minimum(due, chunks - 1)
         index = count_below(chunk_ends, number + 1)
-        block, length = Block.at(index, starts, layout.grid), lists.lengths[index]
+        block, length = Block.at(index, segments, layout.grid), lists.lengths[index]
         ordinal = number - chunk_ends[index] + lax.div(length + (CHUNK - 1), CHUNK)
         chunk, count = block.first_chunk + ordinal, jnp.minimum(length - ordinal * CHUNK, CHUNK)
 

@@ -11,36 +11,33 @@ from jax import Array, lax
 from pallas_kernels import backend
 from pallas_kernels.backend import Ref, Warp
 from pallas_kernels.composite.records import Layout
+from pallas_kernels.composite.segments import CHUNK, Segments, count_cuts
 from pallas_kernels.splatting import MAX_ALPHA, MIN_ALPHA, MIN_TRANSMITTANCE, TILE_HEIGHT, TILE_WIDTH, TileGrid
 
 BLOCK_WIDTH, BLOCK_HEIGHT = 8, 4
 BLOCKS_ACROSS = TILE_WIDTH // BLOCK_WIDTH
 BLOCKS_PER_TILE = BLOCKS_ACROSS * (TILE_HEIGHT // BLOCK_HEIGHT)
-CHUNK = 64
-"""Splats between two checkpoints of a blend list. Half as many make a step 1% faster, for twice the memory."""
 
 Pixels = list[Array]
 
 
 class Block(NamedTuple):
-    """A part of a tile, with its tile's list of splats. Fields are scalars, or have an element per lane."""
+    """A part of a tile, with a segment of its tile's list. Fields are scalars, or have an element per lane."""
 
     left: Array
     top: Array
-    start: Array
-    end: Array
+    part: Array
+    segment: Segments
     first_chunk: Array
     """Where its blend list begins. Each block has room for its tile's whole list."""
 
     @classmethod
-    def at(cls, index: Array, starts: Ref, grid: TileGrid) -> "Block":
-        tile, part = lax.div(index, BLOCKS_PER_TILE), lax.rem(index, BLOCKS_PER_TILE)
-        left = lax.rem(tile, grid.columns) * TILE_WIDTH + lax.rem(part, BLOCKS_ACROSS) * BLOCK_WIDTH
-        top = lax.div(tile, grid.columns) * TILE_HEIGHT + lax.div(part, BLOCKS_ACROSS) * BLOCK_HEIGHT
-        start, end = starts[tile], starts[tile + 1]
-        # One spare chunk per tile makes room for its remainder, with no prefix sum.
-        earlier, own = lax.div(start, CHUNK) + tile, lax.div(end, CHUNK) - lax.div(start, CHUNK) + 1
-        return cls(left, top, start, end, BLOCKS_PER_TILE * earlier + part * own)
+    def at(cls, index: Array, segments: Ref, grid: TileGrid) -> "Block":
+        number, part = lax.div(index, BLOCKS_PER_TILE), lax.rem(index, BLOCKS_PER_TILE)
+        own = Segments._make(segments[field, number] for field in range(segments.shape[0]))
+        left = lax.rem(own.tile, grid.columns) * TILE_WIDTH + lax.rem(part, BLOCKS_ACROSS) * BLOCK_WIDTH
+        top = lax.div(own.tile, grid.columns) * TILE_HEIGHT + lax.div(part, BLOCKS_ACROSS) * BLOCK_HEIGHT
+        return cls(left, top, part, own, BLOCKS_PER_TILE * own.chunks_before + part * own.room + own.offset)
 
 
 class BlendLists(NamedTuple):
@@ -62,7 +59,8 @@ class BlendLists(NamedTuple):
         if chunks * CHUNK >= 2**31:
             raise ValueError(f"a capacity of {capacity:,} is too large to differentiate; the most is 500 million")
         checkpoints = backend.floats(chunks, layout.channels + 1, BLOCK_WIDTH * BLOCK_HEIGHT)
-        return cls(backend.integers(BLOCKS_PER_TILE * layout.grid.size), backend.integers(chunks * CHUNK), checkpoints)
+        blocks = BLOCKS_PER_TILE * (count_cuts(capacity) + layout.grid.size)
+        return cls(backend.integers(blocks), backend.integers(chunks * CHUNK), checkpoints)
 
 
 class Hit(NamedTuple):

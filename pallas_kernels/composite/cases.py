@@ -8,6 +8,7 @@ from pallas_kernels import scenes
 from pallas_kernels.bin_tiles.cases import CHECK_CAPACITY, OVERFLOWING_CAPACITY, binned
 from pallas_kernels.case import Case, Work, size_in_bytes
 from pallas_kernels.composite import composite
+from pallas_kernels.composite.segments import SMALLEST_BUFFER
 from pallas_kernels.project.cases import projected
 from pallas_kernels.scenes import Scene
 from pallas_kernels.splatting import TILE_PIXELS
@@ -36,5 +37,8 @@ def from_scene(
 CHECKS = scenes.as_cases(scenes.CHECKS, functools.partial(from_scene, capacity=CHECK_CAPACITY, with_depth=True)) | {
     "overflow_one_channel": lambda: from_scene(scenes.CHECKS["opaque"](), OVERFLOWING_CAPACITY, channels=1),
     "eleven_channels": lambda: from_scene(scenes.CHECKS["odd_size"](), CHECK_CAPACITY, channels=11),
+    "cut_lists": lambda: from_scene(
+        scenes.random_scene(7000, 20, 8, pixels=0.3, spread=0.2, opacity_logit=-3), SMALLEST_BUFFER, with_depth=True
+    ),
 }
 BENCHMARKS = scenes.as_cases(scenes.BENCHMARKS, from_scene)

@@ -1,7 +1,8 @@
 """The forward kernel: a warp owns a block, a lane to each pixel, and walks its tile's list until all are opaque.
 
 Lanes test 32 splats at a time against the block, and put those that touch it in shared memory. The warp blends from
-there, so it spends nothing more on the others.
+there, so it spends nothing more on the others. Where a list is cut, a first pass blends each cut onto a blank canvas,
+so that every segment can then start from what lies before it.
 """
 
 import functools
@@ -15,8 +16,9 @@ from jax.experimental import pallas as pl
 from pallas_kernels import backend
 from pallas_kernels.backend import LANES, Ref, SharedRows, Warp
 from pallas_kernels.bin_tiles.maths import MARGIN, Ellipse, touches
-from pallas_kernels.composite.blocks import BLOCK_HEIGHT, BLOCK_WIDTH, CHUNK, BlendLists, Block, Hit, centre
+from pallas_kernels.composite.blocks import BLOCK_WIDTH, BLOCKS_PER_TILE, BlendLists, Block, Hit, centre
 from pallas_kernels.composite.records import INVISIBLE, LOG_OPACITY, SHAPE_FIELDS, Layout
+from pallas_kernels.composite.segments import CHUNK
 from pallas_kernels.splatting import MIN_ALPHA, MIN_TRANSMITTANCE
 
 GROUP = 8
@@ -41,6 +43,19 @@ class Canvas(NamedTuple):
         channels = [warp.fma(weight, value, total) for total, value in zip(self.channels, hit.channels, strict=True)]
         return Canvas(channels, self.alpha + weight, transmittance)
 
+    def over(self, behind: "Canvas") -> "Canvas":
+        """Exact for the pixels that are still open after both."""
+        *channels, alpha = (a + self.transmittance * b for a, b in zip(self.sums, behind.sums, strict=True))
+        return Canvas(channels, alpha, self.transmittance * behind.transmittance)
+
+    @property
+    def sums(self) -> list[Array]:
+        return [*self.channels, self.alpha]
+
+    @property
+    def is_open(self) -> Array:
+        return self.transmittance > MIN_TRANSMITTANCE
+
 
 class Walk(NamedTuple):
     """What one turn of the loop hands to the next. Loads run ahead of use: `record` one turn, `next_ids` two."""
@@ -58,17 +73,57 @@ class Walk(NamedTuple):
     """Only the loop's condition reads it, so it must stay last: anywhere else, Triton's compiler crashes."""
 
 
-def kernel(
-    starts: Ref, splat_ids: Ref, table: Ref, image: Ref, lists: BlendLists | None = None, *, layout: Layout, warp: Warp
-) -> None:
+def cuts_kernel(segments: Ref, splat_ids: Ref, table: Ref, cuts: Ref, *, layout: Layout, warp: Warp) -> None:
     index = pl.program_id(0)
-    block, shared = Block.at(index, starts, layout.grid), SharedRows(RING, layout.fields, warp)
-    column, row = block.left + lax.rem(warp.lane, BLOCK_WIDTH), block.top + lax.div(warp.lane, BLOCK_WIDTH)
-    pixels = centre(column), [centre(row)]
-    filled_end = block.end + (GROUP - 1)
+    block = Block.at(index, segments, layout.grid)
+    canvas = _walk(block, Canvas.blank(layout.channels), splat_ids, table, None, layout, warp).canvas
+    for plane, values in enumerate([*canvas.sums, canvas.transmittance]):
+        cuts[index, plane, :] = values
+
+
+def kernel(
+    segments: Ref,
+    splat_ids: Ref,
+    table: Ref,
+    cuts: Ref | None,
+    image: Ref,
+    lists: BlendLists | None = None,
+    *,
+    layout: Layout,
+    warp: Warp,
+) -> None:
+    index, canvas = pl.program_id(0), Canvas.blank(layout.channels)
+    block = Block.at(index, segments, layout.grid)
+
+    def add_cut(number: Array, canvas: Canvas) -> Canvas:
+        assert cuts is not None
+        cut = (block.segment.first_cut + number) * BLOCKS_PER_TILE + block.part
+        *channels, alpha, transmittance = (cuts[cut, plane, :] for plane in range(cuts.shape[1]))
+        return canvas.over(Canvas(channels, alpha, transmittance))
+
+    ends_here = canvas.is_open
+    if cuts is not None:  # A pixel is written by the one segment in which it ends, as the first pass has it.
+        canvas = lax.fori_loop(0, block.segment.earlier, add_cut, canvas)
+        left = canvas.transmittance * cuts[jnp.minimum(index, cuts.shape[0] - 1), cuts.shape[1] - 1, :]
+        ends_here = canvas.is_open & ((index >= cuts.shape[0]) | ~(left > MIN_TRANSMITTANCE))
+    walk = _walk(block, canvas, splat_ids, table, lists, layout, warp)
+
+    column, row = _pixel_of_lane(block, warp)
+    for plane, total in enumerate(walk.canvas.sums):
+        backend.store_where(ends_here, image, (plane, row, column), total, warp.implementation)
+    if lists:
+        lists.lengths[index] = jnp.minimum(walk.listed, walk.queued & -GROUP)
+
+
+def _walk(
+    block: Block, canvas: Canvas, splat_ids: Ref, table: Ref, lists: BlendLists | None, layout: Layout, warp: Warp
+) -> Walk:
+    (column, row), shared = _pixel_of_lane(block, warp), SharedRows(RING, layout.fields, warp)
+    pixels, start, end = (centre(column), [centre(row)]), block.segment.start, block.segment.end
+    filled_end = end + (GROUP - 1)
 
     def load_ids(first: Array) -> Array:
-        return splat_ids[jnp.minimum(first + warp.lane, jnp.maximum(block.end - 1, 0))]
+        return splat_ids[jnp.minimum(first + warp.lane, jnp.maximum(end - 1, 0))]
 
     def load_records(ids: Array) -> list[Array]:
         return backend.load_row(table, ids, layout.fields, warp.implementation)
@@ -87,8 +142,8 @@ def kernel(
     def turn(walk: Walk) -> Walk:
         ahead = walk.next_ids, load_records(walk.next_ids), load_ids(walk.first + 2 * LANES)
         slot, record = walk.first + warp.lane, list(walk.record)
-        touching = (slot < block.end) & touches(_ellipse(record), block.left, block.top, BLOCK_WIDTH, BLOCK_HEIGHT)
-        chosen = touching | ((slot >= block.end) & (slot < filled_end))
+        touching = (slot < end) & touches(_ellipse(record), *_open_part(block, walk.canvas, warp))
+        chosen = touching | ((slot >= end) & (slot < filled_end))
         record[LOG_OPACITY] = jnp.where(touching, record[LOG_OPACITY], INVISIBLE)
 
         place = walk.queued + warp.count_before(chosen)
@@ -100,18 +155,30 @@ def kernel(
         queued, listed = walk.queued + chosen.sum(dtype=jnp.int32), walk.listed + touching.sum(dtype=jnp.int32)
         groups = lax.div(walk.queued, GROUP), lax.div(queued, GROUP)
         canvas = lax.fori_loop(*groups, functools.partial(blend_group, contents), walk.canvas)
-        open_pixels = (canvas.transmittance > MIN_TRANSMITTANCE).sum(dtype=jnp.int32)
-        return Walk(walk.first + LANES, queued, listed, *ahead, contents, canvas, open_pixels)
+        return Walk(walk.first + LANES, queued, listed, *ahead, contents, canvas, canvas.is_open.sum(dtype=jnp.int32))
 
-    ids, none, length = load_ids(block.start), jnp.int32(0), block.end - block.start
-    ahead = ids, load_records(ids), load_ids(block.start + LANES)
-    walk = Walk(block.start, none, none, *ahead, shared.empty(), Canvas.blank(layout.channels), open_pixels=length)
-    walk = lax.while_loop(lambda walk: (walk.first < filled_end) & (walk.open_pixels > 0), turn, walk)
+    ids, none = load_ids(start), jnp.int32(0)
+    ahead = ids, load_records(ids), load_ids(start + LANES)
+    open_pixels = jnp.where(start < end, canvas.is_open.sum(dtype=jnp.int32), 0)
+    walk = Walk(start, none, none, *ahead, shared.empty(), canvas, open_pixels)
+    return lax.while_loop(lambda walk: (walk.first < filled_end) & (walk.open_pixels > 0), turn, walk)
 
-    for plane, total in enumerate([*walk.canvas.channels, walk.canvas.alpha]):
-        image[plane, row, column] = total
-    if lists:
-        lists.lengths[index] = jnp.minimum(walk.listed, walk.queued & -GROUP)
+
+def _pixel_of_lane(block: Block, warp: Warp) -> tuple[Array, Array]:
+    return block.left + lax.rem(warp.lane, BLOCK_WIDTH), block.top + lax.div(warp.lane, BLOCK_WIDTH)
+
+
+def _open_part(block: Block, canvas: Canvas, warp: Warp) -> tuple[Array, Array, Array, Array]:
+    """The left, top, width and height of the pixels that are not yet opaque. A splat elsewhere changes nothing."""
+
+    def first_and_last(bits: Array) -> tuple[Array, Array]:
+        return 31 - lax.clz(bits & -bits), 31 - lax.clz(bits)
+
+    lanes = warp.vote(canvas.is_open)
+    halves = lanes | lanes >> 2 * BLOCK_WIDTH
+    left, right = first_and_last((halves | halves >> BLOCK_WIDTH) & (2**BLOCK_WIDTH - 1))
+    top, bottom = (lax.div(lane, BLOCK_WIDTH) for lane in first_and_last(lanes))
+    return block.left + left, block.top + top, right - left + 1, bottom - top + 1
 
 
 def _ellipse(record: list[Array]) -> Ellipse:

@@ -14,8 +14,9 @@ from pallas_kernels.backend import Implementation, Ref, Warp
 from pallas_kernels.composite import backward as backward_pass
 from pallas_kernels.composite import fixed_point
 from pallas_kernels.composite import forward as forward_pass
-from pallas_kernels.composite.blocks import BLOCKS_PER_TILE, CHUNK, BlendLists
+from pallas_kernels.composite.blocks import BLOCKS_PER_TILE, BlendLists
 from pallas_kernels.composite.records import SHAPE_FIELDS, Layout, Rows, gradient_from_moments, record
+from pallas_kernels.composite.segments import CHUNK, count_cuts, cut
 from pallas_kernels.splatting import TILE_HEIGHT, TILE_WIDTH, TileBins
 
 SPLATS_PER_PROGRAM = 256
@@ -25,25 +26,25 @@ USUAL_LIST_SHARE = 1 / 4
 
 def render(rows: Rows, bins: TileBins, layout: Layout, implementation: Implementation) -> Array:
     """The forward pass where no gradient will be asked for."""
-    return _forward(rows, bins, layout, implementation)[1]
+    return _forward(rows, bins, layout, implementation)[-1]
 
 
 def forward(rows: Rows, bins: TileBins, layout: Layout, implementation: Implementation) -> tuple[Array, Any]:
-    table, image, lists = _forward(rows, bins, layout, implementation, BlendLists.shapes(len(bins.splat_ids), layout))
-    return image, (bins.starts, table, lists, image)
+    saved = _forward(rows, bins, layout, implementation, BlendLists.shapes(len(bins.splat_ids), layout))
+    return saved[2], saved
 
 
 def backward(
     rows: Rows, saved: Any, cotangent: Array, gains: Array | None, layout: Layout, implementation: Implementation
 ) -> Rows:
     """With `gains`, the sums are in fixed point."""
-    starts, table, lists, image = saved
+    segments, table, image, lists = saved
     chunk_ends = jnp.cumsum(lax.div(lists.lengths + (CHUNK - 1), CHUNK))
     programs = pl.cdiv(int(USUAL_LIST_SHARE * len(lists.checkpoints)) + 1, backward_pass.LANE_GROUPS)
 
     def add_up(totals: jax.ShapeDtypeStruct, scales: Array | None) -> Array:
         launch = _by_warp(backward_pass.kernel, "backward", programs, totals, layout, implementation, {0: 0})
-        return launch(jnp.zeros_like(totals), starts, table, lists, chunk_ends, image, cotangent, scales)
+        return launch(jnp.zeros_like(totals), segments, table, lists, chunk_ends, image, cotangent, scales)
 
     if gains is None:
         moments = add_up(backend.floats(table.size), None).reshape(table.shape)
@@ -65,10 +66,14 @@ def _forward(
     grid, count = layout.grid, len(rows.opacities)
     table = _by_splat(_pack_kernel, "pack", count, backend.floats(count, layout.columns), implementation)(rows)
     image = backend.floats(layout.channels + 1, grid.rows * TILE_HEIGHT, grid.columns * TILE_WIDTH)
-    launch = _by_warp(
-        forward_pass.kernel, "forward", BLOCKS_PER_TILE * grid.size, (image, *lists), layout, implementation
-    )
-    return table, *launch(bins.starts, bins.splat_ids, table)
+    segments, cuts = cut(bins.starts, len(bins.splat_ids)), None
+    inputs = segments, bins.splat_ids, table
+    if blocks := BLOCKS_PER_TILE * count_cuts(len(bins.splat_ids)):
+        canvases = backend.floats(blocks, layout.channels + 2, backend.LANES)
+        cuts = _by_warp(forward_pass.cuts_kernel, "cuts", blocks, canvases, layout, implementation)(*inputs)
+    blocks += BLOCKS_PER_TILE * grid.size
+    launch = _by_warp(forward_pass.kernel, "forward", blocks, (image, *lists), layout, implementation)
+    return segments, table, *launch(*inputs, cuts)
 
 
 def _pack_kernel(rows: Rows, table: Ref, *, implementation: Implementation) -> None:

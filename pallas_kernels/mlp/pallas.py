@@ -58,11 +58,11 @@ def _forward_kernel(x: Ref, weight_refs: list[Ref], y: Ref, *, half: bool, imple
     weights = [ref[...] for ref in weight_refs]
     column = _columns(weights[-1])
 
-    def run_block(row: Array, _: Array, __: None) -> None:
-        result = maths.forward(x[row, _columns(x)], weights, half).astype(y.dtype)
+    def run_block(row: Array, _: Array, inputs: Array, __: None) -> None:
+        result = maths.forward(inputs, weights, half).astype(y.dtype)
         backend.store_where(column < y.shape[1], y, (row, column), result, implementation)
 
-    _fold_blocks(run_block, x.shape[0], None)
+    _fold_blocks(lambda row, _: x[row, _columns(x)], run_block, x.shape[0], None)
 
 
 def _backward_kernel(
@@ -71,26 +71,35 @@ def _backward_kernel(
     weights = [ref[...] for ref in weight_refs]
     column, outputs = _columns(weights[-1]), cotangent.shape[1]
 
-    def run_block(row: Array, exists: Array, totals: list[Array]) -> list[Array]:
-        grads = backend.load_where(exists & (column < outputs), cotangent, row, column)
-        by_rows, by_weights = maths.backward(x[row, _columns(x)], weights, grads, half)
+    def load(row: Array, exists: Array) -> tuple[Array, Array]:
+        return x[row, _columns(x)], backend.load_where(exists & (column < outputs), cotangent, row, column)
+
+    def run_block(row: Array, exists: Array, loaded: tuple[Array, Array], totals: list[Array]) -> list[Array]:
+        by_rows, by_weights = maths.backward(loaded[0], weights, loaded[1], half)
         backend.store_where(exists, by_x, (row, _columns(x)), by_rows.astype(by_x.dtype), implementation)
         return [total + block for total, block in zip(totals, by_weights, strict=True)]
 
-    totals = _fold_blocks(run_block, x.shape[0], [jnp.zeros_like(w) for w in weights])
+    totals = _fold_blocks(load, run_block, x.shape[0], [jnp.zeros_like(w) for w in weights])
     for ref, total in zip(sums, totals, strict=True):
         ref[pl.program_id(0)] = total
 
 
-def _fold_blocks(run_block: Callable[[Array, Array, Any], Any], rows: int, state: Any) -> Any:
-    """Folds `run_block(rows [ROWS, 1], which exist, state)` over this program's blocks."""
+def _fold_blocks(load: Callable[..., Any], run_block: Callable[..., Any], rows: int, state: Any) -> Any:
+    """Folds `run_block(rows [ROWS, 1], which exist, what load gave for those, state)` over this program's blocks.
+
+    Too few warps fit to hide a load's latency, so each is made a turn ahead.
+    """
     program, programs = pl.program_id(0), pl.num_programs(0)
 
-    def step(turn: Array, state: Any) -> Any:
+    def block(turn: Any) -> tuple[Array, Array]:
         row = ((turn * programs + program) * ROWS + lax.iota(jnp.int32, ROWS))[:, None]
-        return run_block(jnp.minimum(row, rows - 1), row < rows, state)
+        return jnp.minimum(row, rows - 1), row < rows
 
-    return lax.fori_loop(0, lax.div(pl.cdiv(rows, ROWS) - program + programs - 1, jnp.int32(programs)), step, state)
+    def step(turn: Array, carry: Any) -> Any:
+        return load(*block(turn + 1)), run_block(*block(turn), *carry)
+
+    turns = lax.div(pl.cdiv(rows, ROWS) - program + programs - 1, jnp.int32(programs))
+    return lax.fori_loop(0, turns, step, (load(*block(0)), state))[1]
 
 
 def _columns(matrix: Any) -> Array:
