@@ -33,6 +33,7 @@ _COMMANDS = {
     "eval": "Score a run on its held-out views.",
     "render": "Draw a run or a splat file from given cameras, or along a fly-through.",
     "simulate": "Write sensor data and labels for an edited drive.",
+    "serve": "Render drives over gRPC for AlpaSim, CARLA or your own policy, in place of NuRec's server.",
     "view": "Orbit a run or a splat file in the browser.",
     "export": "Write the splats of a run or a file in a format that other tools open.",
     "profile": "Run any command under a profiler, and report where its time goes and why.",
@@ -44,7 +45,7 @@ _COMMANDS = {
 _WRAPPERS = {"profile"}
 _OPERANDS = {"table": "RUN..."}
 _TRAINERS = {"train", "sweep"}
-_IMPORTERS = {*_TRAINERS, "eval", "render", "simulate", "view", "export"}
+_IMPORTERS = {*_TRAINERS, "eval", "render", "simulate", "serve", "view", "export"}
 _HELP_FLAGS = {"-h", "-help", "--help"}
 _EXIT_INTERRUPTED = 130  # 128 + SIGINT, as shells report it
 _EXIT_BROKEN_PIPE = 141  # 128 + SIGPIPE

@@ -30,7 +30,7 @@ NEAR_ORIGIN = 500.0
 ON_THE_GROUND = 0.15
 """Metres. An ego frame this near to the road is the rig's as it is."""
 
-_LAST_FRAME = 0.1  # seconds
+_FRAME = 0.1  # seconds
 _CLASSES = {  # The first that matches counts.
     "rider": "cycl|rider|scooter",
     "person": "pedestrian|person|human",
@@ -68,12 +68,15 @@ class LocalDrive:
 
     Attributes:
         times: of the frames, and of the last one's end, on the log's clock.
+        span: the microseconds that may be rendered, which begin a frame early, for the first one's shutter.
         surfaces: [n, 3] the centres of the street's opaque splats.
     """
 
     def __init__(self, drive: Drive) -> None:
-        self.drive, self.times = drive, np.append(drive.times, drive.times[-1] + _LAST_FRAME)
+        self.drive, self.times = drive, np.append(drive.times, drive.times[-1] + _FRAME)
         self._clock_shift = float(max(np.ceil(-self.times[0]), 0))
+        first, last = self.microseconds(np.array([self.times[0] - _FRAME, self.times[-1]]))
+        self.span = max(first, 0), last
         self.world_from_log = turn_between(vertical(drive), AXES["+z"]).round(12)
         if np.linalg.norm(start := (self.world_from_log @ drive.ego.at(self.times[0]))[:3, 3]) > NEAR_ORIGIN:
             self.world_from_log[:3, 3] = -start.round()

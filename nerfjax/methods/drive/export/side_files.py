@@ -16,7 +16,7 @@ from nerfjax.methods.drive.export import ground
 from nerfjax.methods.drive.export.local import LocalDrive, Track, shutter
 from nerfjax.methods.drive.trained import Drive
 
-VEHICLE = {"centroid": [1.35, 0.0, 0.75], "dim": [4.7, 1.85, 1.5], "rot": [0.0, 0.0, 0.0]}
+VEHICLE = {"centroid": [1.3, 0.0, 0.75], "dim": [4.6, 1.8, 1.5], "rot": [0.0, 0.0, 0.0]}
 """A saloon's box about its rear axle, since a log does not say what carried its sensors."""
 
 

@@ -1,0 +1,169 @@
+"""One run as clients see it: it checks their requests, and draws them."""
+
+import dataclasses
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nerfjax.data.checks import checking
+from nerfjax.data.drive import Returns
+from nerfjax.geometry import poses
+from nerfjax.geometry.camera import Camera
+from nerfjax.geometry.lidar import Lidar
+from nerfjax.methods.drive.export.local import SHUTTERS, LocalDrive
+from nerfjax.methods.engine.state import Model
+from nerfjax.render.renderer import GrowingRenderer
+from nerfjax.runtime.errors import InputError
+from nerfjax.serving import lenses
+from nerfjax.serving.actors import MAX_COPIES, Actors, Frame
+from nerfjax.serving.protocol import Refusal, messages, name_of
+from nerfjax.simulation import sensing
+from nerfjax.simulation.motion import advanced
+from nerfjax.simulation.simulator import Simulator
+from nerfjax.training.run import Run
+from pallas_kernels.dispatch import Implementation
+
+MAX_SIDE, MAX_PIXELS = 8192, 4096 * 2304
+MAX_PROGRAMS = 16
+"""For each scene. Every size of picture and kind of lens is compiled, and so is every LiDAR."""
+FARTHEST = 10_000.0
+"""Metres from the recorded route, at which a sensor is taken to be in another world."""
+
+
+class Pixels(NamedTuple):
+    rgbx: Array
+    overflow: Array
+
+
+class Scene:
+    """Any number of threads may call it."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._simulator = run, Simulator(run)
+        self.local = LocalDrive(run.scene())
+        self.specs = {name: messages.CameraSpec(**lenses.spec_of(name, x)) for name, x in self.local.cameras.items()}
+        self.actors = Actors(self.local)
+        self._with_spares: Simulator | None = None
+        self._lock = threading.Lock()
+        self._renderers: dict[Hashable, GrowingRenderer] = {}
+
+    def edit(self, replacements: Sequence[Any], insertions: Sequence[Any]) -> None:
+        with self._lock:
+            edited = self.actors.edited(replacements, insertions)
+            if edited.looks and not self._with_spares:  # They slow every frame, so they wait until they are needed.
+                self._with_spares = Simulator(self._run, {"spares": MAX_COPIES})
+            self.actors = edited
+
+    def restore(self) -> None:
+        with self._lock:
+            self.actors = Actors(self.local)
+
+    def size(self, request: Any) -> tuple[int, int, float]:
+        """The width and the height of the picture that an `RGBRenderRequest` gets, and its scale from the spec's."""
+        width, height, scale = lenses.scaled_size(self._spec(request), request.resolution_w, request.resolution_h)
+        if max(width, height) > MAX_SIDE or width * height > MAX_PIXELS:
+            limit = f"{MAX_PIXELS:,} pixels, or {MAX_SIDE:,} a side"
+            raise Refusal("RESOURCE_EXHAUSTED", f"a picture of {width}x{height} is over the limit of {limit}")
+        return width, height, scale
+
+    def photograph(self, request: Any) -> Callable[[], np.ndarray]:
+        """Sets the device going. What it returns waits for the RGBX pixels."""
+        spec, size = self._spec(request), self.size(request)
+        if request.insert_ego_mask:
+            raise Refusal("NOT_FOUND", "this server has no ego masks. Leave insert_ego_mask unset")
+        if request.frame_end_us == request.frame_start_us:
+            raise InputError("frame_end_us must be after frame_start_us. For an instant, add 1")
+        with checking("camera_intrinsics"):
+            camera, grid = lenses.optics_of(spec.SerializeToString(), *size)
+            direction = np.array(SHUTTERS.get(name_of(spec, "shutter_type"), (0, 0)))
+        frame, lines = self._frame(request), np.array(size[:2])
+        frame = frame if direction.any() else Frame(frame.start, 0)
+        recorded = self.local.cameras.get(spec.logical_id)
+        camera = dataclasses.replace(
+            camera,
+            readout=direction * frame.seconds * lines / np.maximum(lines - 1, 1),  # A frame spans the lines' centres.
+            sensor=recorded.sensor if recorded else -1,
+        )
+        simulator, posed = self._posed(request, frame, camera)
+        finish = self._renderer(simulator, _paint, *size[:2], camera.lens, grid is None).start((posed, grid))
+        return lambda: np.asarray(finish().rgbx)
+
+    def scan(self, request: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Points in the LiDAR's frame at the end of the sweep, and their intensities."""
+        lidars = self.local.drive.rig.lidars
+        if not lidars:
+            raise Refusal("FAILED_PRECONDITION", "this scene was recorded without a LiDAR")
+        if (name := request.lidar_id or next(iter(lidars))) not in lidars:
+            raise Refusal("NOT_FOUND", f"there is no LiDAR {name!r}; there are {', '.join(lidars)}")
+        if name_of(request, "output_mode") != "POINT_CLOUD":
+            raise Refusal("UNIMPLEMENTED", "this server gives point clouds only. Leave output_mode unset")
+        frame = self._frame(request)
+        lidar = dataclasses.replace(lidars[name], world_from_lidar=np.eye(4), period=frame.seconds)
+        simulator, posed = self._posed(request, frame, lidar)
+        echoes = self._renderer(simulator, sensing.scan, name)(posed)
+
+        ranges = np.asarray(echoes.distances)
+        returns = Returns.from_grid(lidar, ranges, np.asarray(echoes.signal))
+        if not frame.seconds:
+            return returns.points, returns.intensities
+        pose, velocity = self._motion(request, frame)
+        fired, last = (advanced(pose, velocity, x) for x in (lidar.delays(lidar.azimuths), frame.seconds / 2))
+        points = poses.transform((poses.invert(last) @ fired)[np.nonzero(ranges)[1]], returns.points)
+        return np.asarray(points), returns.intensities
+
+    def _spec(self, request: Any) -> Any:
+        spec = request.camera_intrinsics
+        if spec.WhichOneof("camera_param"):
+            return spec
+        if spec.logical_id not in self.specs:
+            cause = f"camera_intrinsics has no lens, and there is no camera {spec.logical_id!r}"
+            raise Refusal("NOT_FOUND", f"{cause}; there are {', '.join(self.specs)}")
+        return self.specs[spec.logical_id]
+
+    def _frame(self, request: Any) -> Frame:
+        start, end = request.frame_start_us, request.frame_end_us
+        if end < start:
+            raise InputError("frame_end_us is before frame_start_us")
+        first, last = self.local.span
+        if start < first or end > last + 1:
+            raise Refusal("OUT_OF_RANGE", f"{start} to {end} us is outside the scene, which is from {first} to {last}")
+        return Frame(self.local.seconds(start), (end - start) / 1e6)
+
+    def _motion(self, request: Any, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+        with checking("sensor_pose"):
+            (pose,), (velocity,) = frame.motion(self.local, [request.sensor_pose])
+            if (away := np.linalg.norm(self.local.drive.ego.positions - pose[:3, 3], axis=1).min()) > FARTHEST:
+                fix = "Give it in the world of get_available_trajectories"
+                raise InputError(f"it is {away:.3g} m from the recorded route. {fix}")
+        return pose, velocity
+
+    def _posed(self, request: Any, frame: Frame, sensor: Camera | Lidar) -> tuple[Simulator, sensing.Request]:
+        """`sensor` is at the origin, and takes the ego's place."""
+        pose, velocity = self._motion(request, frame)
+        actors = self.actors
+        simulator = self._with_spares if self._with_spares and actors.looks else self._simulator
+        with checking("dynamic_objects"):
+            posed = actors.posed(request.dynamic_objects, frame)
+            return simulator, simulator.request(sensor, frame.middle, pose, velocity, posed)
+
+    def _renderer(self, simulator: Simulator, measure: Callable[..., Any], *shape: Hashable) -> GrowingRenderer:
+        """Each has a buffer of its own, so that one client's large pictures do not slow another's."""
+        with self._lock:
+            if (key := (simulator, *shape)) not in self._renderers:
+                if len(self._renderers) == MAX_PROGRAMS:
+                    cause = f"this scene is compiled for {MAX_PROGRAMS} sizes, lenses and LiDARs, which is the limit"
+                    raise Refusal("RESOURCE_EXHAUSTED", f"{cause}. Use one of those, or start the server again")
+                self._renderers[key] = simulator.renderer(measure)
+            return self._renderers[key]
+
+
+def _paint(model: Model, request: Any, capacity: int, *, implementation: Implementation) -> Pixels:
+    request, grid = request
+    measured = sensing.photograph(model, request, capacity, implementation=implementation)
+    rgb, overflow = measured.signal / 255, measured.overflow
+    levels = jnp.round(255 * (rgb if grid is None else lenses.warp(rgb, grid))).astype(jnp.uint8)
+    return Pixels(jnp.pad(levels, [(0, 0), (0, 0), (0, 1)]), overflow)
