@@ -76,8 +76,8 @@ def cutting_in(time: float) -> np.ndarray:
     """It starts in the next lane, pulls over, and slows to a walk."""
 
     def place(time: float) -> np.ndarray:
-        ahead = 13 + time + 4.5 * 1.2 * np.tanh(time / 1.2)
-        return np.array([ahead, LANE * (1 + np.cos(np.pi * np.clip((time - 0.1) / 1.7, 0, 1))) / 2, 0.75])
+        gone = 0.5 * time + 15 * np.tanh(time / 2.5)
+        return np.array([12 + gone, LANE * (1 + np.cos(np.pi * min(gone / 14, 1))) / 2, 0.75])
 
     forward = place(time + 0.01) - place(time)
     return poses.mount(place(time), (0, 0, np.arctan2(forward[1], forward[0])))
@@ -112,11 +112,11 @@ def drive(client: Any, scene: str, *, brakes: bool) -> list[Moment]:
 
 def draw(moments: list[Moment]) -> Image.Image:
     """Four of its photos, over the road from above with both cars' outlines at the same moments."""
-    sheet = Image.new("RGB", (1280, 450), "white")
-    pen, scale = ImageDraw.Draw(sheet), 36
+    sheet = Image.new("RGB", (1280, 454), "white")
+    pen, scale = ImageDraw.Draw(sheet), 38
 
     def on_map(points: Any) -> list[tuple[float, float]]:
-        return [(90 + scale * x, 382 - scale * y) for x, y, *_ in points]
+        return [(60 + scale * x, 381 - scale * y) for x, y, *_ in points]
 
     pen.rectangle([0, 180, *sheet.size], "#55575c")
     for left in (-LANE / 2, LANE / 2, 1.5 * LANE):
