@@ -8,6 +8,8 @@ import numpy as np
 from nerfjax.geometry import poses, rotations
 from nerfjax.geometry.arrays import Values, namespace
 
+_BLEND_SECONDS = 0.002
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +51,23 @@ class Trajectory:
     def velocity(self, time: Values | float) -> tuple[Values, Values]:
         """Linear and angular (an axis times radians a second), each [..., 3] in the world's axes."""
         return self._leg(time)[3:]
+
+    def carry(self, points: np.ndarray, times: np.ndarray, *, back: bool = False) -> np.ndarray:
+        """Takes `points` [n, 3] from the body to the world, or `back`, each at its own time within one sweep.
+
+        On the host only. Poses are sampled and blended, which is far quicker than `at`, and right to 0.1 mm.
+        """
+        if not len(times):
+            return np.zeros((0, 3))
+        first, last = times.min(), times.max()
+        inner = np.asarray(self.times)[(self.times > first) & (self.times < last)]
+        moments = np.union1d(np.linspace(first, last, int((last - first) / _BLEND_SECONDS) + 2), inner)
+        sampled = poses.invert(self.at(moments)) if back else self.at(moments)
+        place = np.interp(times, moments, np.arange(len(moments)))
+        leg, (x, y, z) = place.astype(int), points.T
+        starts, steps, share = sampled[:, :3].T, np.diff(sampled, axis=0, append=sampled[-1:])[:, :3].T, place - leg
+        a, b, c, shift = starts.take(leg, axis=2) + share * steps.take(leg, axis=2)
+        return (a * x + b * y + c * z + shift).T
 
     def mounted(self, body_from_sensor: Values) -> "Trajectory":
         """The path of something fixed to the body."""

@@ -125,7 +125,8 @@ def test_actors_are_worth_5_db_on_their_pixels(study):
         return dataclasses.replace(actor, trajectory=path)
 
     street = Street.build(StreetConfig(**SIZES))  # Here the ego is among the cars.
-    whole, static = study.trained(street=street), study.trained(street=street, actors=[*map(buried, street.actors)])
+    whole = study.trained(street=street)
+    static = study.trained("tracking", street=street, actors=[*map(buried, street.actors)])
     assert whole["moving actors, dB"] >= static["moving actors, dB"] + 5
 
 

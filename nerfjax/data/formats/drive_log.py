@@ -61,7 +61,7 @@ class DriveLog:
         if not self.sweeps:
             notes.append("Found no LiDAR sweeps.")
         if not self.actors:
-            notes.append("Found no boxes, so the scene is taken to be static.")
+            notes.append("Found no boxes.")
         points = seed_points(self.sweeps, self.ego)
         with blaming(self.place):
             return Capture(

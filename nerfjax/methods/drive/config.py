@@ -11,6 +11,7 @@ class Parts:
     """What the model is made of. Each can be switched off, to see its worth or to spare a log that misleads it."""
 
     actors: Annotated[bool, "Give each tracked box a node of its own."] = True
+    tracking: Annotated[bool, "Find what moves without a box, and continue the boxes that end too soon."] = True
     deformation: Annotated[bool, "Let pedestrians and cyclists change shape."] = True
     shutter: Annotated[bool, "Model rolling shutter and motion blur."] = True
     lidar: Annotated[bool, "Seed from the sweeps, and learn to predict them."] = True

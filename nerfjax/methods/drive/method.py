@@ -23,7 +23,6 @@ from nerfjax.methods.drive import confinement, scores
 from nerfjax.methods.drive.config import DriveConfig
 from nerfjax.methods.drive.export.side_files import side_files
 from nerfjax.methods.drive.export.splats import as_splats
-from nerfjax.methods.drive.mirroring import mirrored
 from nerfjax.methods.drive.optimizers import optimizers
 from nerfjax.methods.drive.start.state import in_metres, start
 from nerfjax.methods.drive.state import DriveAux, model_of
@@ -115,11 +114,7 @@ class DriveMethod(GaussianMethod):
         return aux.metres_per_unit
 
     def model(self, params: Params, aux: DriveAux, step: Array | None = None) -> Model:
-        model = model_of(params, aux)
-        if step is None or aux.half_hidden is None:
-            return model
-        pool = mirrored(model.graph.pool, aux.half_hidden & (step % 2 == 1))  # not by chance, since shards must agree
-        return model._replace(graph=model.graph._replace(pool=pool))
+        return model_of(params, aux)
 
     def initial_capacity(self, camera: Camera) -> int:
         assert self.config.max_splats is not None, "complete() sets it"

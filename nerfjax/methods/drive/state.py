@@ -29,7 +29,6 @@ class DriveAux(NamedTuple):
         labels: see `labels.encode`.
         sizes, limits: by node; see `confinement.limits`.
         aligned: the corrections to `logged` that training starts from.
-        half_hidden: by node, if any is; see `mirroring`.
     """
 
     nodes: Any
@@ -47,7 +46,6 @@ class DriveAux(NamedTuple):
     shutter: Any
     rate_scales: RateScales
     deformation: Deformation | None = None
-    half_hidden: Any = None
 
 
 def model_of(params: Params, aux: DriveAux) -> Model:

@@ -9,6 +9,7 @@ import numpy as np
 from nerfjax.data.capture import Normalization
 from nerfjax.data.drive import Returns, Sweep
 from nerfjax.geometry import poses
+from nerfjax.geometry.lidar import Lidar
 from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.methods.drive.start.threads import map_in_threads
 from nerfjax.render.lidar import Spin
@@ -31,19 +32,23 @@ class Measured(NamedTuple):
     intensities: np.ndarray
     ego_from_lidar: np.ndarray
     time: float
+    lidar: Lidar
 
     @classmethod
     def of(cls, sweep: Sweep, ego: Trajectory, epoch: float, count: int, rng: np.random.Generator) -> "Measured":
-        """At most `count` of its returns."""
+        """At most `count` of its returns, in random order."""
         points, intensities, delays, _ = as_measured(sweep, ego)
         if delays is None:
             delays = np.asarray(sweep.lidar.delays(np.arctan2(points[:, 1], points[:, 0])))
         kept = rng.permutation(np.flatnonzero(np.linalg.norm(points, axis=1) > OWN_VEHICLE))[:count]
         time = float(sweep.lidar.time - epoch)
-        return cls(points[kept], time + delays[kept], intensities[kept], _mount(sweep, ego), time)
+        return cls(points[kept], time + delays[kept], intensities[kept], _mount(sweep, ego), time, sweep.lidar)
+
+    def subset(self, kept: np.ndarray | slice) -> "Measured":
+        return self._replace(points=self.points[kept], times=self.times[kept], intensities=self.intensities[kept])
 
     def placed(self, ego: Trajectory) -> np.ndarray:
-        return np.asarray(poses.transform(ego.at(self.times), poses.transform(self.ego_from_lidar, self.points)))
+        return ego.carry(np.asarray(poses.transform(self.ego_from_lidar, self.points)), self.times)
 
 
 class RangeImages(NamedTuple):

@@ -17,6 +17,7 @@ def migrated(saved: Arrays) -> Arrays:
     }
     aux["notes"] = {new: aux.pop(old) for old, new in notes.items() if old in aux}
     aux.pop("used", None)  # An unused slot's opacity says so.
+    aux.pop("half_hidden", None)  # No vehicle is mirrored any more.
     params = params if "slots" in params else {"slots": params}
 
     return saved | {"params": params, "aux": aux, "opt_state": _moments(saved.get("opt_state", {}))}

@@ -1,7 +1,6 @@
 """From what any of KITTI's layouts records to a `DriveLog`."""
 
 import collections
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nerfjax.data.capture import Frame
-from nerfjax.data.drive import Actor, Returns, Rig, Sweep, is_held_out, mean_speed, spread
+from nerfjax.data.drive import Actor, Returns, Rig, Sweep, is_held_out, spread
 from nerfjax.data.drive_checks import off_beams
 from nerfjax.data.formats.blame import blaming
 from nerfjax.data.formats.drive_log import DriveLog, deforms
@@ -30,7 +29,6 @@ from nerfjax.runtime.errors import InputError
 _COLOR_THEN_GREY = ((2, 3), (0, 1))
 _BRIGHTEST = (1, 255, 65535)
 _SLOWEST_TURN = 0.15  # seconds
-_NEARBY_FRAMES, _LABELS_FOR_A_SPEED, _PASSING_SPEED = 20, 3, 2.0
 
 
 class Box(NamedTuple):
@@ -199,17 +197,7 @@ class Recording:
 
     def _actors(self, ego: Trajectory, span: range) -> list[Actor]:
         with blaming(self.root):
-            actors = {track: self._actor(boxes, ego) for track, boxes in self._tracks(span).items()}
-        # Labels may outlast the photos, and a vehicle that is labelled just before or after them is likely in them too.
-        first, last = min(self.ego_poses), max(self.ego_poses)
-        nearby = range(max(span.start - _NEARBY_FRAMES, first), min(span.stop + _NEARBY_FRAMES, last + 1))
-        for track, boxes in self._tracks(nearby).items():
-            if sum(box.number in span for box in boxes) < _LABELS_FOR_A_SPEED:
-                with contextlib.suppress(InputError):  # A flaw outside the photos is no reason to refuse them.
-                    actor = self._actor(boxes, self._ego(nearby))
-                    if not actor.deforming and mean_speed(actor) > _PASSING_SPEED:
-                        actors[track] = actor
-        return [actors[track] for track in sorted(actors)]
+            return [self._actor(boxes, ego) for _, boxes in sorted(self._tracks(span).items())]
 
     def _tracks(self, span: range) -> dict[int, list[Box]]:
         tracks: dict[int, dict[int, Box]] = collections.defaultdict(dict)

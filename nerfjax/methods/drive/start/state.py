@@ -12,10 +12,9 @@ from nerfjax.data.media.images import View
 from nerfjax.geometry import poses
 from nerfjax.methods.drive import confinement, labels
 from nerfjax.methods.drive.config import DriveConfig
-from nerfjax.methods.drive.mirroring import half_hidden
 from nerfjax.methods.drive.start.seeding import seed_drive
 from nerfjax.methods.drive.start.threads import map_in_threads
-from nerfjax.methods.drive.start.traffic import Traffic
+from nerfjax.methods.drive.start.traffic import Traffic, level_axes
 from nerfjax.methods.drive.state import DriveAux, RateScales
 from nerfjax.methods.drive.sweeps import Measured
 from nerfjax.methods.engine.state import Params
@@ -25,6 +24,7 @@ from nerfjax.scene.deformation import Deformation, still_lattices
 logger = logging.getLogger(__name__)
 
 RETURNS_PER_SLOT, MIN_RETURNS_PER_SWEEP = 1.2, 12_000
+MOST_RETURNS = 200_000
 EGO_RATE_SCALE, ACTOR_RATE_SCALE, MOUNT_RATE_SCALE = np.repeat([[1, 1 / 15], [4, 1], [0.2, 0.2 / 15]], 3, axis=1)
 """Of shifts and of turns. A turn of the ego moves what is 15 m away, and boxes are rougher than a GPS."""
 
@@ -37,17 +37,22 @@ def in_metres(normalization: Normalization) -> Normalization:
 def start(capture: Capture, samples: Sequence[View], config: DriveConfig, seed: int) -> tuple[Params, DriveAux]:
     assert capture.ego and capture.rig and config.max_splats and config.sh_degree is not None
     parts, to_model, rng = config.parts, in_metres(capture.normalization), np.random.default_rng(seed)
-    if not capture.actors:
-        logger.info("This log has no boxes, so it trains as a static scene: whatever moves in it will be smeared.")
     if not capture.sweeps:
         logger.info("This log has no LiDAR sweeps to train on, so depth comes from the photos alone.")
     count = max(int(RETURNS_PER_SLOT * config.max_splats / max(len(capture.sweeps), 1)), MIN_RETURNS_PER_SWEEP)
     ego, used = capture.ego, capture.sweeps if parts.lidar else ()
-    sweeps = map_in_threads(lambda x, own: Measured.of(x, ego, to_model.epoch, count, own), used, rng.spawn(len(used)))
-    traffic = Traffic.of(capture, to_model, sweeps, parts)
+    sweeps = map_in_threads(
+        lambda x, own: Measured.of(x, ego, to_model.epoch, MOST_RETURNS, own), used, rng.spawn(len(used))
+    )
+    traffic = Traffic.of(capture, to_model, sweeps, parts, count)
+    sweeps = traffic.sweeps
+    if found := {*traffic.found} - {actor.id for actor in capture.actors}:
+        logger.info(f"Found what moves without a box, and gave it these ids: {', '.join(map(str, sorted(found)))}.")
+    elif not capture.actors:
+        logger.info("This log has no boxes, and nothing was found to move, so it trains as a static scene.")
 
     views = [_following(view, traffic, capture.normalization.scale) for view in samples]
-    level_from_world = _level_axes(traffic)
+    level_from_world = level_axes(traffic.ego)
     coefficients = (config.sh_degree + 1) ** 2
     seeds = seed_drive(
         traffic, sweeps, views, level_from_world, cap=config.max_splats, coefficients=coefficients, rng=rng
@@ -59,8 +64,6 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, seed: 
         first, lifetimes = len(sizes) - deforming, traffic.lifetimes[-deforming:]
         lattices = still_lattices(lifetimes)
         deformation = Deformation(lifetimes[:, 0], sizes[first:], nodes[nodes >= first] - first)
-    observed = traffic.logged.times[traffic.stencils.learned[0]]
-    hidden = half_hidden(traffic.actors, traffic.parked[1:], traffic.ego, observed)
 
     exposure = Exposure.neutral(cameras, traffic.logged.times[-1])
     params = Params(
@@ -70,7 +73,7 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, seed: 
         nodes=nodes,
         notes={"road": seeds.road * parts.flat_road},
         metres_per_unit=1 / capture.normalization.scale,
-        labels=labels.encode(capture, traffic.actors, {}),
+        labels=labels.encode(capture, traffic.actors, traffic.found),
         instance_ids=np.array([0, *(actor.instance for actor in traffic.actors)]),
         lifetimes=traffic.lifetimes,
         sizes=sizes,
@@ -87,7 +90,6 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, seed: 
             exposure=float(parts.exposure),
         ),
         deformation=deformation,
-        half_hidden=np.array([False, *hidden]) if hidden.any() else None,
     )
     return jax.tree.map(lambda x: np.asarray(x, jax.dtypes.canonicalize_dtype(np.asarray(x).dtype)), (params, aux))
 
@@ -98,12 +100,3 @@ def _following(view: View, traffic: Traffic, scale: float) -> View:
     correction = poses.compose(traffic.ego.at(camera.time), poses.invert(traffic.logged.trajectory(0).at(camera.time)))
     pose = poses.compose(correction, camera.world_from_camera)
     return view._replace(camera=dataclasses.replace(camera, world_from_camera=pose))
-
-
-def _level_axes(traffic: Traffic) -> np.ndarray:
-    """Up is the vehicle's on average, since not every log's world has z up."""
-    axes = np.asarray(traffic.ego.poses)[:, :3, :3]
-    up = axes[..., 2].mean(axis=0)
-    left = np.cross(up, axes[0, :, 0])
-    rows = np.array([np.cross(left, up), left, up])
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True)

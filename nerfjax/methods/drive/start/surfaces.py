@@ -30,7 +30,8 @@ class Patches(NamedTuple):
     spacings: np.ndarray
 
     @classmethod
-    def around(cls, points: np.ndarray, neighbours: int) -> "Patches":
+    def around(cls, points: np.ndarray, neighbours: int, chosen: np.ndarray | None = None) -> "Patches":
+        """Of all the points, or of those `chosen` by index."""
         tree, ranks = scipy.spatial.KDTree(points, balanced_tree=False), range(1, min(neighbours, len(points)) + 1)
 
         def describe(index: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -43,6 +44,8 @@ class Patches(NamedTuple):
             axes[..., 2] = np.cross(axes[..., 0], axes[..., 1])
             return centres, axes, np.sqrt(variances[:, ::-1].clip(0)), distances[:, :6].mean(axis=1)
 
+        if chosen is not None:
+            return cls(*describe(chosen))
         # In the tree's own order, neighbouring queries read the same memory.
         chunks = map_in_threads(describe, np.array_split(tree.indices, len(points) // CHUNK + 1))
         order = np.argsort(tree.indices)
@@ -59,10 +62,14 @@ class Patches(NamedTuple):
         return (thinnest < 0.25 * middle) & (middle > 0.25 * longest)
 
 
+def voxel_keys(points: np.ndarray, size: float) -> np.ndarray:
+    x, y, z = np.floor(points / size).astype(np.int64).T
+    return (x << 42) + (y << 21) + z
+
+
 def one_per_voxel(points: np.ndarray, size: float) -> np.ndarray:
     """Indices into `points`."""
-    x, y, z = np.floor(points / size).astype(np.int64).T
-    return np.unique((x << 42) + (y << 21) + z, return_index=True)[1]
+    return np.unique(voxel_keys(points, size), return_index=True)[1]
 
 
 def road_planes(points: np.ndarray, ego: Trajectory) -> np.ndarray:

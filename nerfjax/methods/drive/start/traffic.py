@@ -1,4 +1,4 @@
-"""What a log says of who was where, made ready for training: aligned, on shared knots, and in the model's frame."""
+"""Who was where, by the log and by tracking, for training: aligned, on shared knots, and in the model's frame."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -12,8 +12,10 @@ from nerfjax.geometry import poses
 from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.methods.drive.config import Parts
 from nerfjax.methods.drive.start.alignment import align
-from nerfjax.methods.drive.start.extrapolation import carried_on
+from nerfjax.methods.drive.start.surfaces import voxel_keys
 from nerfjax.methods.drive.start.threads import map_in_threads
+from nerfjax.methods.drive.start.tracking import track
+from nerfjax.methods.drive.start.tracking.merging import Spans, merged
 from nerfjax.methods.drive.sweeps import Measured
 from nerfjax.scene.tracks import Paths, Stencils, choose_knots
 
@@ -24,6 +26,7 @@ CLEARLY_MOVING = 1.0
 """Metres a second. A slower box may be standing still under a drifting GPS."""
 BOX_MARGIN, WHEEL_HEIGHT = 0.25, 0.1
 """A point just outside a box is the actor's, unless it is as low as the road."""
+STRAY_VOXEL = 0.3
 
 
 class Traffic(NamedTuple):
@@ -33,6 +36,8 @@ class Traffic(NamedTuple):
         ego: with `aligned` applied. The actors' boxes have followed it, and may outlast their labels.
         parked: [nodes] booleans. A parked actor has one pose, and is there throughout.
         aligned: [nodes, knots, 6] corrections to `logged` that are known before training.
+        found: by actor id, the times between which tracking followed it.
+        sweeps: thinned, and without the returns of what moves outside every box.
     """
 
     ego: Trajectory
@@ -41,36 +46,56 @@ class Traffic(NamedTuple):
     logged: Paths
     stencils: Stencils
     aligned: np.ndarray
+    found: Spans
+    sweeps: list[Measured]
 
     @classmethod
-    def of(cls, capture: Capture, to_model: Normalization, sweeps: Sequence[Measured], parts: Parts) -> "Traffic":
+    def of(
+        cls, capture: Capture, to_model: Normalization, sweeps: Sequence[Measured], parts: Parts, count: int
+    ) -> "Traffic":
+        """Tracking uses all of a sweep's returns, and the rest at most `count`."""
         assert capture.ego is not None
         logged_ego = to_model.trajectory(capture.ego)
-        actors = sorted(map(to_model.actor, capture.actors if parts.actors else ()), key=lambda x: x.deforming)
+        actors = [to_model.actor(actor) for actor in capture.actors if parts.actors]
+        thinned, found = [sweep.subset(slice(count)) for sweep in sweeps], Spans()
         observed = [float(frame.camera.time - to_model.epoch) for frame in capture.frames]
         times, learned = choose_knots(observed + [sweep.time for sweep in sweeps], logged_ego.times)
 
         path, corrections = Paths.through(times, [logged_ego]), np.zeros((1, len(times), 6))
         if parts.refinement:
             moving = [actor for actor in actors if mean_speed(actor) > CLEARLY_MOVING]
-            still = map_in_threads(lambda sweep: _without(moving, sweep, logged_ego), sweeps)
+            still = map_in_threads(lambda sweep: _without(moving, sweep, logged_ego), thinned)
             corrections = np.asarray(Stencils.of(path, learned[None]).fill(align(path, still)[None]))
         ego = path.corrected(corrections).trajectory(0)
         actors = [_following(actor, path.trajectory(0), ego) for actor in actors]
+        if parts.actors and parts.tracking:
+            tracks, places = track(sweeps, ego, level_axes(ego))
+            actors, found = merged(actors, tracks, max((actor.instance for actor in actors), default=0))
+            thinned = map_in_threads(lambda *x: _without_strays(*x, actors, ego), thinned, places)
 
-        resting = {actor.id for actor in actors if is_parked(actor)}
-        actors = carried_on([_at_rest(actor) if actor.id in resting else actor for actor in actors], sweeps, ego)
+        resting = {actor.id for actor in actors if actor.id not in found and is_parked(actor)}
+        actors = sorted((_at_rest(x) if x.id in resting else x for x in actors), key=lambda x: x.deforming)
         first, last = times[learned][[0, -1]]
         actors = [actor for actor in actors if actor.lifetime[0] <= last and actor.lifetime[1] >= first]
         parked = np.array([False, *(actor.id in resting for actor in actors)])
         logged = Paths.through(times, [logged_ego, *(actor.trajectory for actor in actors)])
         present = np.array([np.ones(len(times), bool), *(actor.is_present(times) for actor in actors)])
         stencils = Stencils.of(logged, present & learned & ~parked[:, None])
-        return cls(ego, actors, parked, logged, stencils, np.pad(corrections, [(0, len(actors)), (0, 0), (0, 0)]))
+        aligned = np.pad(corrections, [(0, len(actors)), (0, 0), (0, 0)])
+        return cls(ego, actors, parked, logged, stencils, aligned, found, thinned)
 
     @property
     def lifetimes(self) -> np.ndarray:
         return np.array([(-FOREVER, FOREVER), *(actor.lifetime for actor in self.actors)])
+
+
+def level_axes(ego: Trajectory) -> np.ndarray:
+    """Up is the vehicle's on average, since not every log's world has z up."""
+    axes = np.asarray(ego.poses)[:, :3, :3]
+    up = axes[..., 2].mean(axis=0)
+    left = np.cross(up, axes[0, :, 0])
+    rows = np.array([np.cross(left, up), left, up])
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
 def is_parked(actor: Actor) -> bool:
@@ -89,7 +114,7 @@ def points_on(actor: Actor, points: np.ndarray, times: np.ndarray) -> tuple[np.n
     reach = np.linalg.norm(actor.size / 2 + BOX_MARGIN) + np.linalg.norm(centres[1] - centres[0])
     near = np.flatnonzero(np.abs(points[:, 0] - centres[0, 0]) < reach)
     near = near[np.square(points[near] - centres[0]).sum(axis=1) < reach**2]
-    local = np.asarray(poses.transform(poses.invert(actor.trajectory.at(times[near])), points[near]))
+    local = actor.trajectory.carry(points[near], times[near], back=True)
     inside = (np.abs(local) < actor.size / 2 + BOX_MARGIN).all(axis=1) & (
         local[:, 2] > WHEEL_HEIGHT - actor.size[2] / 2
     )
@@ -100,7 +125,16 @@ def _without(actors: Sequence[Actor], sweep: Measured, ego: Trajectory) -> Measu
     kept, points = np.ones(len(sweep.points), bool), sweep.placed(ego) if actors else sweep.points
     for actor in actors:
         kept[points_on(actor, points, sweep.times)[0]] = False
-    return sweep._replace(points=sweep.points[kept], times=sweep.times[kept], intensities=sweep.intensities[kept])
+    return sweep.subset(kept)
+
+
+def _without_strays(sweep: Measured, moving: np.ndarray, actors: Sequence[Actor], ego: Trajectory) -> Measured:
+    """Less its returns at the `moving` places, unless an actor has them."""
+    points = sweep.placed(ego)
+    strays = np.flatnonzero(np.isin(voxel_keys(points, STRAY_VOXEL), voxel_keys(moving, STRAY_VOXEL)))
+    for actor in actors:
+        strays = np.delete(strays, points_on(actor, points[strays], sweep.times[strays])[0])
+    return sweep.subset(np.delete(np.arange(len(points)), strays))
 
 
 def _following(actor: Actor, logged_ego: Trajectory, ego: Trajectory) -> Actor:

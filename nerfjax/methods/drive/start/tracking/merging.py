@@ -1,0 +1,77 @@
+"""Joins what tracking found to a log's own boxes, which start and stop with the labeller's range and field of view."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from nerfjax.data.drive import Actor, ActorId
+from nerfjax.geometry import poses
+from nerfjax.geometry.trajectory import Trajectory
+from nerfjax.methods.drive.start.tracking import Track
+from nerfjax.methods.drive.start.tracking.fitting import RIGID
+
+MARGIN = np.array([0.5, 0.3, 1.0])
+"""Two boxes are of one thing if the centre of either is within so many metres of the other."""
+
+Spans = dict[ActorId, tuple[float, float]]
+
+
+def merged(labelled: Sequence[Actor], tracks: Sequence[Track], first_id: int) -> tuple[list[Actor], Spans]:
+    """All the actors, and by id the times between which tracking followed those that it found or continued."""
+    actors, spans = list(labelled), Spans()
+    found = [Actor(0, body.label, body.size, body.path, body.label not in RIGID) for body, _ in tracks]
+    # Each is first put down where it was seen, so that none coasts into the place of another.
+    pending: list[tuple[int, Actor]] = []
+    for whole, (_, (first, last)) in zip(found, tracks, strict=True):
+        times = whole.trajectory.times
+        seen = dataclasses.replace(
+            whole, trajectory=whole.trajectory.resampled(times[(times >= first) & (times <= last)])
+        )
+        owners = [index for index, actor in enumerate(actors) if _is_same(actor, seen)]
+        if not owners:
+            owners = [len(actors)]
+            actors.append(dataclasses.replace(seen, id=first_id + len(actors) - len(labelled)))
+        for index in sorted(owners, key=lambda index: actors[index].lifetime):
+            actors[index] = _continued(actors[index], seen, actors)
+            start, end = spans.get(actors[index].id, (first, last))
+            spans[actors[index].id] = min(start, first), max(end, last)
+            pending.append((index, whole))
+    for index, whole in pending:
+        actors[index] = _continued(actors[index], whole, actors)
+    return actors, spans
+
+
+def _is_same(known: Actor, found: Actor) -> bool:
+    times = np.asarray(found.trajectory.times)
+    return bool(_meet(known, found, times).sum() > np.sum(known.is_present(times)) / 2)
+
+
+def _meet(first: Actor, second: Actor, times: np.ndarray) -> np.ndarray:
+    """Whether, at each time, they are both there and in one place."""
+    present = np.asarray(first.is_present(times) & second.is_present(times))
+    if not present.any():
+        return present
+    one, other = first.trajectory.at(times), second.trajectory.at(times)
+    offsets = np.abs(poses.transform(poses.invert(one), other[..., :3, 3]))
+    return present & (offsets < np.maximum(first.size, second.size) / 2 + MARGIN).all(axis=-1)
+
+
+def _continued(actor: Actor, guide: Actor, others: Sequence[Actor]) -> Actor:
+    """Each end that lies on the guide goes on with it, until it meets another actor."""
+    times, known = (
+        np.asarray(guide.trajectory.times),
+        dict(zip(actor.trajectory.times.tolist(), actor.trajectory.poses, strict=True)),
+    )
+    for end, direction in (0, -1), (-1, 1):
+        time = actor.trajectory.times[[end]]
+        beyond = times[direction * (times - time) > 0.02][::direction]
+        if len(beyond) and _meet(actor, guide, time).all():
+            guide_from_box = poses.compose(poses.invert(guide.trajectory.at(time)), actor.trajectory.at(time))
+            taken = np.any(
+                [np.zeros(len(beyond), bool), *(_meet(guide, x, beyond) for x in others if x.id != actor.id)], axis=0
+            )
+            beyond = beyond[~np.logical_or.accumulate(taken)]
+            known |= zip(beyond.tolist(), guide.trajectory.at(beyond) @ guide_from_box, strict=True)
+    moments, boxes = map(np.array, zip(*sorted(known.items()), strict=True))
+    return dataclasses.replace(actor, trajectory=Trajectory.from_poses(moments, boxes))
