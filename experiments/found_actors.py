@@ -37,7 +37,8 @@ def errors(label: Actor, logged_ego: nerfjax.Trajectory, found: Actor, ego: nerf
 
 
 def compare(labelled: Sequence[Actor], unlabelled: Capture) -> None:
-    assert (ego := unlabelled.ego)
+    ego = unlabelled.ego
+    assert ego
     to_model, began = in_metres(unlabelled.normalization), time.perf_counter()
     sweeps = map_in_threads(
         lambda x: Measured.of(x, ego, to_model.epoch, MOST_RETURNS, np.random.default_rng(0)), unlabelled.sweeps
@@ -59,9 +60,7 @@ def compare(labelled: Sequence[Actor], unlabelled: Capture) -> None:
             print(f"Moving {label.label} {label.id} is MISSED.")
     for actor in unmatched.values():
         first, last = traffic.found[actor.id]
-        print(
-            f"{actor.label} {actor.id} has no label: {mean_speed(actor):.1f} m/s, seen from {first:.1f} to {last:.1f} s."
-        )
+        print(f"{actor.label} {actor.id} has no label: {mean_speed(actor):.1f} m/s from {first:.1f} to {last:.1f} s.")
 
 
 def main(_: list[str]) -> None:

@@ -41,28 +41,14 @@ def test_cameras_sweeps_and_boxes_meet_in_one_world(tmp_path, write):
     np.testing.assert_allclose(car.trajectory.at(0.25)[:3, [0, 3]].T, [[-1, 0, 0], [3, 10, -0.25]], atol=1e-6)
 
 
-@pytest.mark.parametrize(("photos", "labelled"), [((0, 1), (2, 3)), ((2, 3), (0, 1))])
-def test_of_the_tracks_just_outside_the_photos_only_moving_vehicles_are_read(tmp_path, photos, labelled):
-    root = write_tracking(tmp_path)
-    for photo in root.rglob("*.png"):
-        if int(photo.stem) not in photos:
-            photo.unlink()
-    tracks = [(0, "Car", 0), (1, "Car", 0.5), (2, "Cyclist", 0.5)]  # and how far each comes in a frame
-    lines = [f"{i} {n} {x} 0 0 0 1 2 3 4 1.5 2 4 3 2 {20 - i - i * pace} 0" for i in labelled for n, x, pace in tracks]
-    (root / "label_02/0001.txt").write_text("\n".join(lines))
-    (car,) = load_capture(root).actors
-    assert car.id == 1
-    np.testing.assert_allclose(car.trajectory.positions[:, 1], 21 - 0.5 * np.array(labelled), atol=1e-6)
-
-
-def test_labels_outside_the_photos_lengthen_a_short_track_and_never_spoil_the_log(tmp_path):
+def test_labels_outside_the_photos_are_left_out(tmp_path):
     root = write_tracking(tmp_path)
     for photo in root.rglob("00000[23].png"):
         photo.unlink()
     lines = [f"{i} 1 Car 0 0 0 1 2 3 4 1.5 2 4 3 2 {20 - 2 * i} 0" for i in (1, 2, 3)]
     (root / "label_02/0001.txt").write_text("\n".join([*lines, "3 2 Car 0 0 0 1 2 3 4 0 0 0 3 2 9 0"]))
     (car,) = load_capture(root).actors
-    np.testing.assert_allclose(car.trajectory.times / 0.1036, [1, 2, 3])
+    np.testing.assert_allclose(car.trajectory.times / 0.1036, [1])
 
 
 def test_odometry_keeps_its_world_and_its_deskewed_sweeps(tmp_path):
@@ -71,7 +57,7 @@ def test_odometry_keeps_its_world_and_its_deskewed_sweeps(tmp_path):
         capture.frames[-1].camera.world_from_camera[:3, 2:].T, [[0, 0, 1], [0.5, 0, 3]], atol=1e-9
     )
     np.testing.assert_allclose(capture.sweeps[1].scan(capture.ego).points, [[0, 0, 20], [-5, 0, 1]], atol=1e-9)
-    assert capture.format == "kitti-odometry" and "static" in capture.notes[-1]
+    assert capture.format == "kitti-odometry" and "no boxes" in capture.notes[-1]
 
 
 @pytest.mark.parametrize("write", LAYOUTS)
