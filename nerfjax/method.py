@@ -45,6 +45,9 @@ class Rendering(NamedTuple):
     overflow: Int[Array, ""]
 
 
+Render = Callable[[Camera], Rendering]
+
+
 class Channels(NamedTuple):
     """Further images of one view, by name. `overflow` is as in a `Rendering`."""
 
@@ -248,6 +251,10 @@ class Method(abc.ABC):
 
     @abc.abstractmethod
     def render(self, params: Any, aux: Any, camera: Camera, capacity: int) -> Rendering: ...
+
+    def photographer(self, params: Any, aux: Any, render: Render) -> Render:
+        """What held-out photos are scored against: `render`, through the camera model. The arrays are on the host."""
+        return render
 
     def render_channels(self, params: Any, aux: Any, camera: Camera, capacity: int) -> Channels:
         return Channels({}, jnp.int32(0))

@@ -27,6 +27,7 @@ from nerfjax.tracing import Stage, stage
 from nerfjax.training.config import BACKGROUNDS, TrainConfig
 
 METRICS, PICTURES = "metrics.json", "pictures"
+_SCORES = {"psnr": metrics.psnr, "ssim": metrics.ssim, "psnr_color_aligned": metrics.psnr_color_aligned}
 _PICTURES_COMPARED = 8
 _ANOTHER_PHOTO = 0.02  # as a mean difference; decoders and resizers differ by a tenth of that
 
@@ -136,11 +137,11 @@ def _target(view: View, config: TrainConfig) -> np.ndarray:
 def _scores(sizes: ImageSizes, image: np.ndarray, target: np.ndarray, mask: np.ndarray) -> dict[str, float | None]:
     size = sizes.holding(mask.shape[1], mask.shape[0])
     image, target, mask = (padded_image(x, *size) for x in (image, target, mask))
-    return {"psnr": _number(metrics.psnr(image, target, mask)), "ssim": _number(metrics.ssim(image, target, mask))}
+    return {name: _number(score(image, target, mask)) for name, score in _SCORES.items()}
 
 
 def _means(views: list[dict[str, Any]]) -> dict[str, Any]:
-    return {key: _mean([scores[key] for scores in views]) for key in ("psnr", "ssim")} | {"views": len(views)}
+    return {key: _mean([scores[key] for scores in views]) for key in _SCORES} | {"views": len(views)}
 
 
 def _number(score: Any) -> float | None:

@@ -18,7 +18,7 @@ from nerfjax.gaussians.formats.spz import SpzAxes
 from nerfjax.gaussians.formats.stored import SplatFile
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.up import Up
-from nerfjax.method import Rendering
+from nerfjax.method import Render, Rendering
 from nerfjax.render.renderer import AnySizeRenderer
 from nerfjax.runtime import environment, outputs
 from nerfjax.runtime.errors import InputError
@@ -77,9 +77,13 @@ class Run:
         elif capture := self._record.capture_on_disk():
             yield from capture.files
 
-    def render(self, camera: Camera) -> Rendering:
-        """Renders through the camera's lens, growing buffers as the view needs."""
-        rendering = self._renderer(self._in_scene(camera))
+    def render(self, camera: Camera, *, as_photo: bool = False) -> Rendering:
+        """Renders through the camera's lens, growing buffers as the view needs.
+
+        Args:
+            as_photo: with the corrections that the camera model predicts for it, as a held-out view is scored.
+        """
+        rendering = (self._photographer if as_photo else self._renderer)(self._in_scene(camera))
         return rendering._replace(depth=rendering.depth / self._record.normalization.scale)
 
     def channels(self, camera: Camera) -> dict[str, Any]:
@@ -138,7 +142,7 @@ class Run:
         how = {"implementation": self._method.setup.implementation, "device": environment.device_name()}
         # Neither is replaced until both are written.
         with outputs.file(self.folder / METRICS) as partial, drawing(capture, config, self.up, self.folder) as draw:
-            scores = score_views(self.render, capture, config, draw, regions)
+            scores = score_views(functools.partial(self.render, as_photo=True), capture, config, draw, regions)
             metrics = dataclasses.asdict(self._history) | how | self._method.more_scores(*self._model, capture) | scores
             with outputs.writing(self.folder / METRICS):
                 partial.write_text(outputs.json_text(metrics))
@@ -148,6 +152,10 @@ class Run:
     def _renderer(self) -> AnySizeRenderer:
         environment.enable_compilation_cache()
         return AnySizeRenderer.of(self._method.render, self._model, self._history.capacity)
+
+    @functools.cached_property
+    def _photographer(self) -> Render:
+        return self._method.photographer(*self._model, self._renderer)
 
     @functools.cached_property
     def _channel_renderer(self) -> AnySizeRenderer:

@@ -37,6 +37,7 @@ class Validation:
         renderer.show(model)
         try:
             normalization, config = self._record.normalization, self._record.config
-            return score_views(lambda camera: renderer(normalization.camera(camera)), self._capture, config)
+            photograph = self._method.photographer(model[0], model[1], renderer)
+            return score_views(lambda camera: photograph(normalization.camera(camera)), self._capture, config)
         finally:
             renderer.show(None)

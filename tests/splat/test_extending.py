@@ -21,7 +21,6 @@ from nerfjax.gaussians.pool import GaussianPool
 from nerfjax.method import Setup
 from nerfjax.methods.engine.extension import stacked_maps
 from nerfjax.methods.engine.method import pool_of
-from nerfjax.methods.splat.config import CorrectionsConfig
 from nerfjax.training.checkpoint import Checkpoints, History
 from tests.splat.steps import Steps, assert_learn_the_same, photos
 from tests.training.test_every_method import begin, drive_to_a_wall
@@ -92,8 +91,7 @@ class Everything(nerfjax.SplatMethod):
 
 @KERNELS
 def test_a_method_that_overrides_much_learns_the_same(kernels):
-    corrections = CorrectionsConfig(poses=True, exposure=True)
-    plain, state = trained_alike(Everything, kernels, corrections=corrections)
+    plain, state = trained_alike(Everything, kernels)
     before, after = (jax.tree.leaves(x.params) for x in (plain.state, state))
     assert all((x != y).any() for x, y in zip(before, after, strict=True))
 
@@ -320,24 +318,3 @@ def test_profile_passes_the_import_on(command, monkeypatch):
     monkeypatch.setattr("nerfjax.cli.profile.capture", capture)
     said = command("profile", "--import=mine", "--out=p", "--", "nerfjax", "train", "--out=run", fails=True)
     assert "nerfjax train --out=run --import=mine" in said
-
-
-@pytest.mark.optimized
-def test_photos_corrections_find_planted_errors_of_exposure_and_pose(tmp_path):
-    capture, rng = demo_capture(32, 9), np.random.default_rng(0)
-    count = len(capture.training_frames)
-    gains, turns = rng.permutation(np.linspace(0.6, 1, count)), rng.normal(0, 0.02, (count, 3)) * [1, 1, 0]
-
-    def spoilt(frame, gain, turn):
-        pose = frame.camera.world_from_camera @ nerfjax.geometry.poses.mount((0, 0, 0), turn)
-        image = (frame.image * [gain, gain, gain, 1]).astype(np.uint8)
-        return nerfjax.Frame(frame.name, dataclasses.replace(frame.camera, world_from_camera=pose), image)
-
-    capture = dataclasses.replace(capture, frames=[*map(spoilt, capture.training_frames, gains, turns)])
-    config = nerfjax.SplatConfig(max_splats=400, sh_degree=0, corrections=CorrectionsConfig(poses=True, exposure=True))
-    settings = nerfjax.TrainConfig(steps=300, background="black")
-    params, _ = nerfjax.train(capture, tmp_path, settings, config, show_progress=False)._model
-    assert np.corrcoef(params.exposure.steady[:, :3].mean(axis=1), np.log(gains))[0, 1] > 0.9
-    # From so far, a shift of the camera does much the same as a turn.
-    aim = params.mounts[:, 3:5] + params.mounts[:, [1, 0]] * [-1, 1]
-    assert np.corrcoef(aim.ravel(), -turns[:, :2].ravel())[0, 1] > 0.7

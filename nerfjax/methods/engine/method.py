@@ -21,8 +21,9 @@ from nerfjax.gaussians import Gaussians
 from nerfjax.gaussians.optimizer import SparseAdam
 from nerfjax.gaussians.pool import GaussianPool, Slots
 from nerfjax.gaussians.strategies import Strategy
+from nerfjax.geometry import lens
 from nerfjax.geometry.camera import Camera
-from nerfjax.method import Arrays, Channels, Descent, Measures, Method, Rendering, Setup, TrainState
+from nerfjax.method import Arrays, Channels, Descent, Measures, Method, Render, Rendering, Setup, TrainState
 from nerfjax.methods.engine import fusion, migration
 from nerfjax.methods.engine.extension import Learned, TrainingView, checked_learned, checked_terms, stacked_maps
 from nerfjax.methods.engine.state import Aux, Model, Params
@@ -30,6 +31,8 @@ from nerfjax.render import rasterize
 from nerfjax.render.camera import Optics, Picture
 from nerfjax.render.exchange import Delivery, deliver
 from nerfjax.runtime import sharding
+from nerfjax.scene import camera_model
+from nerfjax.scene.camera_model import CorrectionsConfig
 from nerfjax.tracing import Stage, stage
 from pallas_kernels.project_adam.maths import Prior, wander
 from pallas_kernels.splatting import Splats
@@ -69,6 +72,8 @@ class GaussianMethod(Method):
     """Whether `TrainingView.depth` is drawn."""
     fusable: ClassVar[Sequence[Sequence[str]]] = fusion.EVERYTHING, fusion.HARMONICS
     optics: Optics
+    corrections = CorrectionsConfig(poses=False, focal=False, exposure=False, falloff=False)
+    """The camera model of a capture of photos. A rig has its own, in `Model`."""
 
     def __init__(self, config: Any, setup: Setup) -> None:
         super().__init__(config, setup)
@@ -142,6 +147,9 @@ class GaussianMethod(Method):
         screen = np.zeros((2, size), np.float32) if "screen" in self.strategy.gradients else None
         notes = {**aux.notes, **{name: np.zeros(size, np.float32) for name in self.strategy.notes}}
         slots = params.slots._replace(screen=screen, own=by_slot)
+        if self.corrections.any:
+            photos, falloff, viewpoints = camera_model.start(capture)
+            params, aux = params._replace(photos=photos, falloff=falloff), aux._replace(viewpoints=viewpoints)
         return params._replace(slots=slots, own=others), aux._replace(notes=notes)
 
     def optimizers(self) -> dict[str, optax.GradientTransformation]:
@@ -149,7 +157,8 @@ class GaussianMethod(Method):
             name: x if isinstance(x, optax.GradientTransformation) else SparseAdam(x)
             for name, (*_, x) in self._learned.items()
         }
-        return self.recipe_optimizers() | {"screen": optax.set_to_zero()} | own
+        of_camera = camera_model.optimizers(self.corrections, self.setup.steps, self.rate_gain)
+        return self.recipe_optimizers() | of_camera | {"screen": optax.set_to_zero()} | own
 
     def start_optimizers(self, params: Params) -> Params:
         known = GaussianMethod.optimizers(self)
@@ -179,6 +188,9 @@ class GaussianMethod(Method):
         with stage(Stage.POSE):
             model = self.model(params, aux, batch.step)
             camera = self._placed(model, aux, batch.camera)
+            photo = None if params.photos is None else aux.viewpoints.corrections(params.photos)[batch.view_index]
+            if photo is not None and self.corrections.moves_cameras:
+                camera = camera_model.corrected(camera, photo)
             twist = jax.lax.stop_gradient(model.graph.twist_on_board(camera.position, camera.time))
         sensor, _ = self.optics.of(camera, twist)
 
@@ -201,8 +213,11 @@ class GaussianMethod(Method):
             pool, units = GaussianPool(params.slots, aux.nodes, aux.notes), self.units(aux) * batch.extras.scale
             # A term on the Gaussians must not depend on how they are shared. Only what it reads is sent.
             whole = GaussianPool(jax.tree.map(sharding.gathered, pool.slots)) if setup.sharded else pool
+            if photo is not None:
+                rgb *= camera_model.gains(photo, params.falloff, lens.pixel_centres(batch.camera))
+            rgb = model.corrections.colors(rgb + (1 - alpha[..., None]) * behind, camera)
             view = TrainingView(
-                rgb=model.corrections.colors(rgb + (1 - alpha[..., None]) * behind, camera),
+                rgb=rgb if photo is None else camera_model.saturated(rgb, batch.rgba[..., :3]),
                 alpha=alpha,
                 channels=channels,  # type: ignore[arg-type]
                 photo=losses.over(batch.rgba, batch.background),
@@ -266,6 +281,12 @@ class GaussianMethod(Method):
     def render(self, params: Params, aux: Any, camera: Camera, capacity: int) -> Rendering:
         rendering = self._picture(params, aux, camera, capacity, with_channels=False).rendering()
         return rendering._replace(depth=rendering.depth / self.units(aux))
+
+    def photographer(self, params: Params, aux: Any, render: Render) -> Render:
+        if params.photos is None:
+            return render
+        predictor = camera_model.Predictor(aux.viewpoints, params.photos, params.falloff)
+        return functools.partial(predictor.photograph, render, self.setup.background)
 
     def render_channels(self, params: Params, aux: Any, camera: Camera, capacity: int) -> Channels:
         picture = self._picture(params, aux, camera, capacity, with_channels=True)

@@ -8,6 +8,7 @@ from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.lidar import Lidar
 from nerfjax.render.camera import Optics, Picture, render_camera
 from nerfjax.render.lidar import Echoes, render_lidar
+from nerfjax.scene.camera_model import Viewpoints
 from nerfjax.scene.corrections import Corrections, Exposure
 from nerfjax.scene.graph import SceneGraph, Snapshot
 from pallas_kernels.dispatch import Implementation
@@ -20,6 +21,7 @@ class Params(NamedTuple):
         sky, lattices: the sky's texture, and the actors' deformation.
         poses: corrections to the tracks.
         mounts, exposure: as in `Corrections`.
+        photos, falloff: the camera model of a capture of photos.
         own: by name, what a subclass learns for each view or for the scene.
     """
 
@@ -29,14 +31,17 @@ class Params(NamedTuple):
     poses: Any = None
     mounts: Any = None
     exposure: Exposure | None = None
+    photos: Any = None
+    falloff: Any = None
     own: Mapping[str, Any] = {}
 
 
 class Aux(NamedTuple):
-    """The parts of the `GaussianPool` that are not learned. A recipe's own type has these fields too."""
+    """The parts of the `GaussianPool` that are not learned, which a recipe's own type has too; and the camera model's."""
 
     nodes: Any = None
     notes: Mapping[str, Any] = {}
+    viewpoints: Viewpoints | None = None
 
 
 class Model(NamedTuple):

@@ -9,6 +9,7 @@ from nerfjax.gaussians.strategies.mcmc import McmcConfig
 from nerfjax.methods.engine.config import check_settings
 from nerfjax.runtime import outputs
 from nerfjax.runtime.errors import InputError
+from nerfjax.scene.camera_model import CorrectionsConfig
 
 FULL_RUN_STEPS = 7_000
 MAX_RATE_SCALE = 30
@@ -30,16 +31,6 @@ class Rates:
         scale = min(max(FULL_RUN_STEPS / steps, 1), MAX_RATE_SCALE)
         gentler = {name: getattr(self, name) * math.sqrt(scale) for name in ("quats", "scales", "color", "harmonics")}
         return dataclasses.replace(self, means=self.means * scale, **gentler)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class CorrectionsConfig:
-    """Each training photo gets its own. Renders, scores and exports are of the scene without them."""
-
-    poses: Annotated[bool, "Refine each photo's pose."] = False
-    exposure: Annotated[bool, "Learn each photo's gain and black level."] = False
-    pose_rate: Annotated[float, "Learning rate of poses, in scene units and radians; it decays to 1%."] = 3e-4
-    exposure_rate: Annotated[float, "Learning rate of exposure; it decays to 1%."] = 1e-2
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -32,7 +32,6 @@ from nerfjax.methods.splat.seeding import seed_gaussians
 from nerfjax.methods.splat.warm_start import start_from_file
 from nerfjax.render.camera import Optics
 from nerfjax.render.world import to_world
-from nerfjax.scene.corrections import Corrections, Exposure
 from nerfjax.scene.graph import SceneGraph
 from pallas_kernels.dispatch import is_compiled
 from pallas_kernels.splatting import TileGrid
@@ -51,7 +50,7 @@ class SplatMethod(GaussianMethod):
 
     def __init__(self, config: SplatConfig, setup: Setup) -> None:
         super().__init__(config, setup)
-        self.optics = Optics(antialiased=bool(config.antialiased))
+        self.optics, self.corrections = Optics(antialiased=bool(config.antialiased)), config.corrections
 
     @classmethod
     def default_steps(cls, footage: Footage) -> int:
@@ -76,19 +75,15 @@ class SplatMethod(GaussianMethod):
         return Mcmc(config.mcmc, self.setup) if config.strategy == "mcmc" else Classic(config.classic, self.setup)
 
     def start(self, capture: Capture, samples: Sequence[View], seed: int) -> tuple[Params, Aux]:
-        config, cap, views = self.config, self._cap, len(capture.frames)
+        config, cap = self.config, self._cap
         if config.start_from:
             seeds = start_from_file(config.start_from, capture, samples, cap=cap, sh_degree=config.sh_degree)
         else:
             seeds = seed_gaussians(capture, samples, cap=cap, opacity=self.strategy.initial_opacity, seed=seed)
-        return Params(
-            GaussianPool(Slots.of(seeds, (config.sh_degree + 1) ** 2)).padded(cap).slots,
-            mounts=np.zeros((views, 6), np.float32) if config.corrections.poses else None,
-            exposure=Exposure.neutral(views) if config.corrections.exposure else None,
-        ), Aux()
+        return Params(GaussianPool(Slots.of(seeds, (config.sh_degree + 1) ** 2)).padded(cap).slots), Aux()
 
     def recipe_optimizers(self) -> dict[str, optax.GradientTransformation]:
-        rates, corrections = self.config.rates.for_run_of(self.setup.batches), self.config.corrections
+        rates = self.config.rates.for_run_of(self.setup.batches)
         degrees = np.sqrt(np.arange((self.config.sh_degree + 1) ** 2)).astype(int)[:, None, None]
         by_degree = np.where(degrees == 0, rates.color, rates.harmonics)
         return {
@@ -97,20 +92,13 @@ class SplatMethod(GaussianMethod):
             "log_scales": SparseAdam(rates.scales),
             "opacity_logits": SparseAdam(rates.opacities),
             "sh": SparseAdam(lambda step: by_degree * (step >= degrees * SH_DEGREE_EVERY * self.setup.steps)),
-            "mounts": SparseAdam(lambda step: corrections.pose_rate * self._decay(step)),
-            "exposure": SparseAdam(lambda step: corrections.exposure_rate * self._decay(step)),
         }
 
     def noise_rate(self, step: Array) -> Array:
         return self.config.rates.means * self._decay(step)
 
     def model(self, params: Params, aux: Aux, step: Array | None = None) -> Model:
-        graph, exposure = SceneGraph(GaussianPool(params.slots)), params.exposure
-        if step is None:
-            return Model(graph)
-        # The scene keeps the photos' mean exposure. Only this step's photo may get a gradient, for Adam to be sparse.
-        exposure = exposure and Exposure(exposure.steady - jax.lax.stop_gradient(exposure.steady.mean(axis=0)))
-        return Model(graph, Corrections(mounts=params.mounts, exposure=exposure))
+        return Model(SceneGraph(GaussianPool(params.slots)))
 
     def initial_capacity(self, camera: Camera) -> int:
         # Spare room costs the kernels little, but the XLA reference as much as real work.
@@ -123,7 +111,7 @@ class SplatMethod(GaussianMethod):
     def sample_batch(self, views: Views, state: TrainState, key: Array) -> Batch:
         batch = super().sample_batch(views, state, key)
         background = jax.random.uniform(key, (3,)) if self.config.random_background else batch.background
-        return batch._replace(camera=dataclasses.replace(batch.camera, sensor=batch.view_index), background=background)
+        return batch._replace(background=background)
 
     def scene(self, params: Params, aux: Aux, normalization: Normalization) -> Gaussians:
         pool = GaussianPool(params.slots)

@@ -1,0 +1,218 @@
+"""How each photo differs from the clean scene: by its pose, focal length, exposure and white balance, and lens falloff.
+
+Training photos learn their corrections. Any other camera's are predicted from those.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from scipy.linalg import orth
+from scipy.spatial import KDTree
+
+from nerfjax.data.capture import Capture
+from nerfjax.gaussians.optimizer import SparseAdam
+from nerfjax.geometry import lens, poses, rotations
+from nerfjax.geometry.arrays import Values, namespace
+from nerfjax.geometry.camera import Camera
+from nerfjax.geometry.paths import focus_point
+from nerfjax.method import Render, Rendering
+
+SHIFT, TURN, ZOOM, GAINS, COLUMNS = slice(0, 3), slice(3, 6), slice(6, 7), slice(7, 10), 10
+"""A photo's correction: a shift and a rotation vector in its camera's axes, and logs of factors on focal length and RGB."""
+WARM_UP, TRIAL = 0.05, 0.4
+"""Shares of the run. Before the first, the scene is too vague to correct a photo by. At the second, corrections that
+are no larger than a clean capture's are dropped, since they have fitted only what the scene still lacks."""
+LEAST_TURN, LEAST_ZOOM, LEAST_GAIN, LEAST_FALLOFF = 1e-3, 1e-2, 2e-2, 0.2
+FALLOFF_RATE = 1e-2
+GROWTH, SHRINKAGE = 1.5, 0.5
+NEIGHBOURS = 2, 6, 18
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CorrectionsConfig:
+    """The camera model. Renders and exports are of the scene without it."""
+
+    poses: Annotated[bool, "Refine each photo's pose."] = True
+    focal: Annotated[bool, "Refine each photo's focal length."] = True
+    exposure: Annotated[bool, "Learn each photo's exposure and white balance."] = True
+    falloff: Annotated[bool, "Learn how the lens darkens away from its axis."] = True
+    pose_rate: Annotated[float, "First step of poses and focal lengths, in radians."] = 1e-3
+    exposure_rate: Annotated[float, "First step of exposure and white balance, as a log gain."] = 0.03
+
+    @property
+    def moves_cameras(self) -> bool:
+        return self.poses or self.focal
+
+    @property
+    def any(self) -> bool:
+        return self.moves_cameras or self.exposure or self.falloff
+
+    @property
+    def rates(self) -> np.ndarray:
+        """For each column."""
+        pose, focal = self.poses * self.pose_rate, self.focal * self.pose_rate
+        return np.repeat([pose, 2 * focal, self.exposure * self.exposure_rate], [6, 1, 3])
+
+
+class Viewpoints(NamedTuple):
+    """The training cameras as they were given, and how what is learned for them becomes their corrections.
+
+    Attributes:
+        coupling: [views, COLUMNS, COLUMNS]. A shift brings the turn, and a zoom the step back, that leave the subject
+            where it is in the picture. Learned apart, each pair would look alike, and take many epochs to tell apart.
+        gauge: [modes, views, COLUMNS], orthonormal: the corrections that only move, turn, scale or tint the scene.
+    """
+
+    world_from_camera: Any
+    coupling: Any
+    gauge: Any
+
+    @classmethod
+    def of(cls, cameras: Sequence[Camera]) -> "Viewpoints":
+        given, subject = np.array([camera.world_from_camera for camera in cameras]), focus_point(cameras)
+        axes, positions = given[:, :3, :3], given[:, :3, 3]
+        distances = 2.0 if subject is None else np.maximum(np.linalg.norm(positions - subject, axis=1), 0.2)
+        coupling = np.tile(np.eye(COLUMNS), (len(given), 1, 1))
+        coupling[:, 3, 1], coupling[:, 4, 0], coupling[:, 2, 6] = 1 / distances, -1 / distances, -distances
+
+        modes, units = np.zeros((10, len(given), COLUMNS)), np.eye(3)[:, None]
+        modes[:3, :, SHIFT] = modes[3:6, :, TURN] = poses.rotate(axes.mT, units)
+        modes[3:6, :, SHIFT] = poses.rotate(axes.mT, np.cross(units, positions))
+        modes[6, :, SHIFT] = poses.rotate(axes.mT, positions)
+        modes[7:, :, GAINS] = units
+        gauge = orth(modes.reshape(10, -1).T, rcond=1e-6).T.reshape(-1, *modes.shape[1:])
+        return cls(*(x.astype(np.float32) for x in (given, coupling, gauge)))
+
+    def corrections(self, learned: Values) -> Values:
+        """They lack what the scene could take over, so that it keeps its frame and the photos' mean exposure."""
+        photos = (self.coupling * learned[:, None]).sum(axis=-1)
+        fixed = jax.lax.stop_gradient(photos) if isinstance(photos, Array) else photos  # A photo moves only its own.
+        return photos - (self.gauge * (self.gauge * fixed).sum(axis=(1, 2), keepdims=True)).sum(axis=0)
+
+
+def start(capture: Capture) -> tuple[np.ndarray, np.ndarray, Viewpoints]:
+    """`photos` and `falloff` that change nothing."""
+    cameras = [capture.normalization.camera(frame.camera) for frame in capture.frames]
+    return np.zeros((len(cameras), COLUMNS), np.float32), np.zeros(2, np.float32), Viewpoints.of(cameras)
+
+
+def optimizers(config: CorrectionsConfig, steps: int, rate_gain: float) -> dict[str, optax.GradientTransformation]:
+    falloff = SparseAdam(lambda step: config.falloff * FALLOFF_RATE * 0.01 ** (step / steps) * (step > WARM_UP * steps))
+    both = {
+        "photos": _on_trial(_rprop(config.rates, steps), _needed, steps),
+        "falloff": _on_trial(falloff, lambda x: jnp.abs(x.sum()) > LEAST_FALLOFF, steps),
+    }
+    return {name: optax.chain(x, optax.scale(1 / rate_gain)) for name, x in both.items()}
+
+
+def corrected(camera: Camera, photo: Values) -> Camera:
+    xp = namespace(photo)
+    turn = rotations.to_matrix(xp.append(1, photo[TURN] / 2))
+    return dataclasses.replace(
+        camera,
+        world_from_camera=poses.compose(camera.world_from_camera, poses.from_parts(turn, photo[SHIFT])),
+        intrinsics=camera.intrinsics * xp.exp(photo[ZOOM] * np.array([1, 1, 0, 0])),
+    )
+
+
+def gains(photo: Values, falloff: Values, positions: Values) -> Values:
+    """[..., 3] what a photo multiplies the scene's colours by, at normalised image positions [..., 2]."""
+    radius_squared = positions[..., :1] ** 2 + positions[..., 1:] ** 2
+    off_axis = radius_squared / (1 + radius_squared)  # For a pinhole, the angle's sine squared.
+    return namespace(photo).exp(photo[..., GAINS] + off_axis * (falloff[0] + off_axis * falloff[1]))
+
+
+def saturated(rgb: Array, levels: Array) -> Array:
+    """Where a photo's `levels` are clipped, the scene may be any brighter."""
+    return jnp.where((levels == 255) & (rgb > 1), 1, rgb)
+
+
+def _rprop(first_steps: np.ndarray, steps: int) -> optax.GradientTransformation:
+    """Steps grow while a gradient keeps its sign, and shrink when it flips (Riedmiller and Braun 1993).
+
+    A photo comes up only some tens of times in a run. That is too few for a fixed rate both to mend a bad pose and to
+    leave a good one still.
+    """
+
+    def update(gradient: Array, state: tuple[Array, Array], _: Any = None) -> tuple[Array, tuple[Array, Array]]:
+        count, last = state
+        most = 5 * first_steps * 0.02 ** (count / steps)
+        size = jnp.where(last == 0, first_steps, jnp.abs(last) * jnp.where(gradient * last < 0, GROWTH, SHRINKAGE))
+        change = -jnp.sign(gradient) * jnp.clip(size, most / 20, most) * (count >= WARM_UP * steps)
+        return change, (count + 1, jnp.where(change == 0, last, change))
+
+    return optax.GradientTransformation(lambda photos: (jnp.int32(0), jnp.zeros_like(photos)), update)  # type: ignore[arg-type]
+
+
+def _on_trial(
+    optimizer: optax.GradientTransformation, is_needed: Callable[[Array], Array], steps: int
+) -> optax.GradientTransformation:
+    """From `TRIAL` on, it holds at zero what was not needed then."""
+
+    def update(gradient: Array, state: Any, values: Array) -> tuple[Array, Any]:
+        count, needed, inner = state
+        needed = jnp.where(count == int(TRIAL * steps), is_needed(values), needed)
+        change, inner = optimizer.update(gradient, inner)
+        return jnp.where(needed, change, -values), (count + 1, needed, inner)
+
+    return optax.GradientTransformation(lambda x: (jnp.int32(0), jnp.ones(x.shape[-1], bool), optimizer.init(x)), update)  # type: ignore
+
+
+def _needed(photos: Array) -> Array:
+    squares, variances = jnp.square(photos).mean(axis=0), photos.var(axis=0)
+    pose, zoom, gain = squares[3:5].mean(), squares[6], variances[GAINS].mean()
+    return jnp.stack([pose > LEAST_TURN**2] * 6 + [zoom > LEAST_ZOOM**2] + [gain > LEAST_GAIN**2] * 3)
+
+
+class Predictor:
+    """Gives a camera the training photos' mean correction, and a share of what its neighbours have beyond that.
+
+    The shares are those that best predict each training photo from the others, so errors that are a photo's own are
+    not passed on. It runs on the host.
+    """
+
+    def __init__(self, viewpoints: Viewpoints, photos: np.ndarray, falloff: np.ndarray) -> None:
+        photos, self._falloff = np.asarray(viewpoints.corrections(photos), np.float64), falloff
+        mean, doubt = photos.mean(axis=0), 4 * photos.var(axis=0) / len(photos)
+        self._mean = mean * np.maximum(1 - doubt / (mean**2 + 1e-30), 0)  # A mean within two standard errors is none.
+        self._rest, self._tree = photos - self._mean, KDTree(_places(viewpoints.world_from_camera))
+        self._shares = np.zeros((COLUMNS, len(NEIGHBOURS)))
+        if len(photos) > NEIGHBOURS[1]:
+            around = self._around(self._tree.data, skip=1)
+            for group in slice(0, ZOOM.stop), GAINS:
+                self._shares[group] = _shares(around[:, group], self._rest[:, group])
+
+    def correction(self, camera: Camera) -> np.ndarray:
+        around = self._around(_places(np.asarray(camera.world_from_camera)[None]), skip=0)[0]
+        return self._mean + (self._shares * around).sum(axis=-1)
+
+    def photograph(self, render: Render, background: Sequence[float], camera: Camera) -> Rendering:
+        """The photo that this camera would take of what `render` draws."""
+        photo = self.correction(camera)
+        drawn, camera = jax.device_get(render(corrected(camera, photo))), jax.tree.map(np.float32, camera)
+        behind = (1 - drawn.alpha[..., None]) * np.array(background, np.float32)
+        gain = gains(photo.astype(np.float32), self._falloff, lens.pixel_centres(camera).astype(np.float32))
+        return drawn._replace(rgb=gain * (drawn.rgb - behind) + behind)
+
+    def _around(self, places: np.ndarray, skip: int) -> np.ndarray:
+        """[places, COLUMNS, NEIGHBOURS] means over so many of the nearest photos, weighted by nearness."""
+        ranks = np.arange(skip, min(skip + NEIGHBOURS[-1], self._tree.n)) + 1
+        distances, nearest = self._tree.query(places, ranks)
+        weights = (ranks[:, None] - skip <= NEIGHBOURS) / (distances[..., None] + 1e-6)
+        return self._rest[nearest].mT @ (weights / weights.sum(axis=1, keepdims=True))
+
+
+def _places(world_from_camera: np.ndarray) -> np.ndarray:
+    return (world_from_camera[:, :3] * [0.3, 0.3, 1, 1]).reshape(-1, 12)
+
+
+def _shares(around: np.ndarray, own: np.ndarray) -> np.ndarray:
+    from scipy.optimize import nnls  # It takes a while to import.
+
+    return nnls(around.reshape(own.size, -1), own.ravel())[0]
