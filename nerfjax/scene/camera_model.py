@@ -161,7 +161,9 @@ def _on_trial(
         change, inner = optimizer.update(gradient, inner)
         return jnp.where(needed, change, -values), (count + 1, needed, inner)
 
-    return optax.GradientTransformation(lambda x: (jnp.int32(0), jnp.ones(x.shape[-1], bool), optimizer.init(x)), update)  # type: ignore
+    return optax.GradientTransformation(
+        lambda x: (jnp.int32(0), jnp.ones(x.shape[-1], bool), optimizer.init(x)), update
+    )  # type: ignore
 
 
 def _needed(photos: Array) -> Array:

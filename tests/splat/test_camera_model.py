@@ -79,7 +79,9 @@ def test_corrections_cannot_move_turn_scale_or_tint_the_scene():
 def test_a_correction_turns_and_zooms_its_camera():
     camera = camera_model.corrected(RING[0], np.array([0.1, 0, 0, 0.01, -0.02, 0.005, np.log(1.5), 0, 0, 0]))
     np.testing.assert_allclose(camera.position, [0.1, 0, -1])
-    np.testing.assert_allclose(Rotation.from_matrix(camera.world_from_camera[:3, :3]).as_rotvec(), [0.01, -0.02, 0.005], 1e-4)
+    np.testing.assert_allclose(
+        Rotation.from_matrix(camera.world_from_camera[:3, :3]).as_rotvec(), [0.01, -0.02, 0.005], 1e-4
+    )
     np.testing.assert_allclose(camera.intrinsics, [6, 6, 2, 2])
 
 
@@ -98,7 +100,10 @@ def test_a_new_view_gets_what_its_neighbours_share_and_not_their_own_errors():
 
 @pytest.mark.parametrize(("spread", "kept"), [(0.005, False), (0.2, True)])
 def test_corrections_no_larger_than_a_clean_captures_are_dropped(spread, kept):
-    wanted, optimizer = np.zeros((2, COLUMNS), np.float32), camera_model.optimizers(CorrectionsConfig(), 60, 1)["photos"]
+    wanted, optimizer = (
+        np.zeros((2, COLUMNS), np.float32),
+        camera_model.optimizers(CorrectionsConfig(), 60, 1)["photos"],
+    )
     wanted[:, GAINS] = [[spread], [-spread]]
 
     def step(_, carry):
