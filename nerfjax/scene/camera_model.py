@@ -24,7 +24,7 @@ from nerfjax.geometry.paths import focus_point
 from nerfjax.method import Render, Rendering
 
 SHIFT, TURN, ZOOM, GAINS, COLUMNS = slice(0, 3), slice(3, 6), slice(6, 7), slice(7, 10), 10
-"""A photo's correction: a shift and a rotation vector in its camera's axes, and logs of factors on focal length and RGB."""
+"""A photo's correction: a shift and a rotation vector in its camera's axes; logs of gains on focal length and RGB."""
 WARM_UP, TRIAL = 0.05, 0.4
 """Shares of the run. Before the first, the scene is too vague to correct a photo by. At the second, corrections that
 are no larger than a clean capture's are dropped, since they have fitted only what the scene still lacks."""
@@ -42,8 +42,8 @@ class CorrectionsConfig:
     focal: Annotated[bool, "Refine each photo's focal length."] = True
     exposure: Annotated[bool, "Learn each photo's exposure and white balance."] = True
     falloff: Annotated[bool, "Learn how the lens darkens away from its axis."] = True
-    pose_rate: Annotated[float, "First step of poses and focal lengths, in radians."] = 1e-3
-    exposure_rate: Annotated[float, "First step of exposure and white balance, as a log gain."] = 0.03
+    pose_rate: Annotated[float, "First step of poses and focal lengths, in radians."] = 2.5e-3
+    exposure_rate: Annotated[float, "First step of exposure and white balance, as a log gain."] = 0.1
 
     @property
     def moves_cameras(self) -> bool:
@@ -55,9 +55,9 @@ class CorrectionsConfig:
 
     @property
     def rates(self) -> np.ndarray:
-        """For each column."""
+        """For each column. Only parallax shows a shift, and a rough scene misleads about that."""
         pose, focal = self.poses * self.pose_rate, self.focal * self.pose_rate
-        return np.repeat([pose, 2 * focal, self.exposure * self.exposure_rate], [6, 1, 3])
+        return np.repeat([pose / 4, pose, focal, self.exposure * self.exposure_rate], [3, 3, 1, 3])
 
 
 class Viewpoints(NamedTuple):
@@ -103,7 +103,9 @@ def start(capture: Capture) -> tuple[np.ndarray, np.ndarray, Viewpoints]:
 
 
 def optimizers(config: CorrectionsConfig, steps: int, rate_gain: float) -> dict[str, optax.GradientTransformation]:
-    falloff = SparseAdam(lambda step: config.falloff * FALLOFF_RATE * 0.01 ** (step / steps) * (step > WARM_UP * steps))
+    falloff = SparseAdam(
+        lambda step: config.falloff * FALLOFF_RATE * 0.01 ** (step / steps) * (step >= WARM_UP * steps)
+    )
     both = {
         "photos": _on_trial(_rprop(config.rates, steps), _needed, steps),
         "falloff": _on_trial(falloff, lambda x: jnp.abs(x.sum()) > LEAST_FALLOFF, steps),
@@ -142,9 +144,9 @@ def _rprop(first_steps: np.ndarray, steps: int) -> optax.GradientTransformation:
 
     def update(gradient: Array, state: tuple[Array, Array], _: Any = None) -> tuple[Array, tuple[Array, Array]]:
         count, last = state
-        most = 5 * first_steps * 0.02 ** (count / steps)
+        most = 2 * first_steps * 0.02 ** (count / steps)
         size = jnp.where(last == 0, first_steps, jnp.abs(last) * jnp.where(gradient * last < 0, GROWTH, SHRINKAGE))
-        change = -jnp.sign(gradient) * jnp.clip(size, most / 20, most) * (count >= WARM_UP * steps)
+        change = -jnp.sign(gradient) * jnp.clip(size, most / 15, most) * (count >= WARM_UP * steps)
         return change, (count + 1, jnp.where(change == 0, last, change))
 
     return optax.GradientTransformation(lambda photos: (jnp.int32(0), jnp.zeros_like(photos)), update)  # type: ignore[arg-type]

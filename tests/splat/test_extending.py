@@ -90,8 +90,7 @@ class Everything(nerfjax.SplatMethod):
 
 
 @KERNELS
-def test_a_method_that_overrides_much_learns_the_same(kernels, monkeypatch):
-    monkeypatch.setattr("nerfjax.scene.camera_model.TRIAL", 10)  # or so few steps' corrections would be dropped
+def test_a_method_that_overrides_much_learns_the_same(kernels):
     plain, state = trained_alike(Everything, kernels)
     before, after = (jax.tree.leaves(x.params) for x in (plain.state, state))
     assert all((x != y).any() for x, y in zip(before, after, strict=True))

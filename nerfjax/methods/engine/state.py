@@ -37,7 +37,7 @@ class Params(NamedTuple):
 
 
 class Aux(NamedTuple):
-    """The parts of the `GaussianPool` that are not learned, which a recipe's own type has too; and the camera model's."""
+    """What is not learned: of the `GaussianPool`, as a recipe's own type has too, and of the camera model."""
 
     nodes: Any = None
     notes: Mapping[str, Any] = {}
