@@ -31,7 +31,7 @@ class Slots(NamedTuple):
 
     Attributes:
         surface: what a LiDAR sees; see `pallas_kernels.project.HalfTurn`.
-        screen: zeros, which are there for their gradient; see `Strategy.gradients`.
+        screen, blend: zeros, which are there for their gradients; see `Strategy.gradients`.
         own: by name, what a subclass of the method learns.
     """
 
@@ -42,6 +42,7 @@ class Slots(NamedTuple):
     sh: Any
     surface: Any = None
     screen: Any = None
+    blend: Any = None
     own: Mapping[str, Any] = {}
 
     @classmethod

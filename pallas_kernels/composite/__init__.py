@@ -37,32 +37,39 @@ def composite(
     height: int,
     with_depth: bool = False,
     deterministic: bool = False,
+    blank: int = 0,
     implementation: Implementation = "auto",
 ) -> Composite:
     """Blends `features` over black, differentiably in `splats` and `features`.
 
     Args:
         deterministic: sum the gradients as integers, so that on a GPU too they have the same bits every time.
+        blank: the last so many features count as zeros, and cost the kernels less. They are there for their gradient,
+            which is each splat's sum of any image, weighted by its share of the pixels.
     """
     grid = TileGrid.covering(width, height)
-    if features.ndim != 2 or len(features) != len(splats.opacities) or features.size == 0:
+    if features.ndim != 2 or len(features) != len(splats.opacities) or features[:, blank:].size == 0:
         raise ValueError(f"expected features [{len(splats.opacities)}, channels], got {features.shape}")
     if len(bins.starts) != grid.size + 1:
         raise ValueError(f"the bins have {len(bins.starts) - 1} tiles, but {width}x{height} has {grid.size}")
 
     implementation = resolve(implementation)
-    channels = jnp.concatenate([features.T, splats.depths[None]]) if with_depth else features.T
+    count, is_skipped = features.shape[1] - blank, implementation != "xla" and not deterministic
+    zeros = features.T[count:] - jax.lax.stop_gradient(features.T[count:])
+    channels = jnp.concatenate([features.T[:count], *[splats.depths[None]] * with_depth])
+    passes = [channels[first : first + CHANNELS_PER_PASS] for first in range(0, len(channels), CHANNELS_PER_PASS)]
     planes = []
-    for first in range(0, len(channels), CHANNELS_PER_PASS):
-        rows = splats.centres.T, splats.conics.T, splats.opacities, channels[first : first + CHANNELS_PER_PASS]
-        layout = Layout(grid, len(rows[-1]))
+    for number, own in enumerate(passes, 1):
+        last = zeros if number == len(passes) else zeros[:0]
+        rows = splats.centres.T, splats.conics.T, splats.opacities, jnp.concatenate([own, last])
+        layout = Layout(grid, len(own), len(last)) if is_skipped else Layout(grid, len(own) + len(last))
         padded = _blend(Rows(*(jnp.asarray(x, jnp.float32) for x in rows)), bins, layout, deterministic, implementation)
         planes.append(padded[:, :height, :width])
     image = jnp.concatenate([group[:-1] for group in planes])
     return Composite(
-        features=jnp.moveaxis(image[: features.shape[1]], 0, -1),
+        features=jnp.moveaxis(jnp.concatenate([image[:count], image[len(channels) :]]), 0, -1),
         alpha=planes[0][-1],
-        depth_sum=image[-1] if with_depth else None,
+        depth_sum=image[count] if with_depth else None,
     )
 
 

@@ -41,7 +41,7 @@ def kernel(
     """Adds each splat's moments to its row. Block `b` has the chunks from `chunk_ends[b - 1]` to `chunk_ends[b]`."""
     program, programs, chunks = pl.program_id(0), pl.num_programs(0), chunk_ends[chunk_ends.shape[0] - 1]
     member = lax.rem(warp.lane, GROUP_LANES)
-    columns = warp.sum_holders(layout.fields, GROUP_LANES)
+    columns = warp.sum_holders(layout.of_gradient.fields, GROUP_LANES)
 
     def add(index: Array, value: Array, mask: Array) -> None:
         if scales is None:
@@ -59,13 +59,13 @@ def kernel(
 
         column, rows = block.left + member, [block.top + row for row in range(BLOCK_HEIGHT)]
         pixels, planes = (centre(column), [centre(row) for row in rows]), range(layout.channels + 1)
-        grads = [[cotangent[plane, row, column] for plane in planes] for row in rows]
+        grads = [[cotangent[plane, row, column] for plane in range(cotangent.shape[0])] for row in rows]
         transmittance, behind = [], []
         for offset, (row, grad) in enumerate(zip(rows, grads, strict=True)):
             *sums, left = (lists.checkpoints[chunk, plane, offset * GROUP_LANES + member] for plane in planes)
             to_come = [image[plane, row, column] - total for plane, total in enumerate([*sums, 1 - left])]
             transmittance.append(left)
-            behind.append(warp.dot(to_come, grad))
+            behind.append(warp.dot(to_come, [*grad[: layout.channels], grad[-1]]))
 
         def replay_batch(batch: Array, carry: tuple[Pixels, Pixels]) -> tuple[Pixels, Pixels]:
             """Each lane loads one splat, and its group passes them round."""
@@ -73,7 +73,7 @@ def kernel(
             ids = lists.splat_ids[chunk * CHUNK + jnp.minimum(place, count - 1)]
             records = backend.load_row(table, ids, layout.fields, warp.implementation)
             records[LOG_OPACITY] = jnp.where((place < count) & (due < chunks), records[LOG_OPACITY], INVISIBLE)
-            first_fields = ids * table.shape[1]
+            first_fields = ids * layout.of_gradient.columns
 
             def replay_splat(holder: Array, carry: tuple[Pixels, Pixels]) -> tuple[Pixels, Pixels]:
                 first_field, *record = (
@@ -104,7 +104,7 @@ def _unblend(
     weights, transmittance = hit.absorb(transmittance)
     qs, after = [], []
     for k, (*channel_grads, alpha_grad) in enumerate(grads):
-        own = warp.dot(hit.channels, channel_grads, alpha_grad)
+        own = warp.dot(hit.channels, channel_grads[: len(hit.channels)], alpha_grad)
         after.append(warp.subtract_product(behind[k], weights[k], own))
         hidden = warp.reciprocal(jnp.maximum(transmittance[k], MIN_TRANSMITTANCE))
         q = weights[k] * warp.subtract_product(own, after[k], hidden)

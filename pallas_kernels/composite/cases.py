@@ -15,7 +15,7 @@ from pallas_kernels.splatting import TILE_PIXELS
 
 
 def from_scene(
-    scene: Scene, capacity: int | None = None, channels: int | None = None, with_depth: bool = False
+    scene: Scene, capacity: int | None = None, channels: int | None = None, with_depth: bool = False, blank: int = 0
 ) -> Case:
     """Blends the scene's colours, or `channels` random ones. Work counts every pair, even behind opaque pixels."""
     splats, colors = projected(scene)
@@ -27,7 +27,7 @@ def from_scene(
     return Case(
         composite,
         inputs,
-        {**scene.size, "with_depth": with_depth},
+        {**scene.size, "with_depth": with_depth, "blank": blank},
         forward=Work(pairs * TILE_PIXELS * (8 + 2 * planes), traffic),
         backward=Work(pairs * TILE_PIXELS * (20 + 4 * planes), traffic + size_in_bytes(inputs)),
         constants=(bins,),
@@ -37,8 +37,8 @@ def from_scene(
 CHECKS = scenes.as_cases(scenes.CHECKS, functools.partial(from_scene, capacity=CHECK_CAPACITY, with_depth=True)) | {
     "overflow_one_channel": lambda: from_scene(scenes.CHECKS["opaque"](), OVERFLOWING_CAPACITY, channels=1),
     "eleven_channels": lambda: from_scene(scenes.CHECKS["odd_size"](), CHECK_CAPACITY, channels=11),
-    "cut_lists": lambda: from_scene(
-        scenes.random_scene(7000, 20, 8, pixels=0.3, spread=0.2, opacity_logit=-3), SMALLEST_BUFFER, with_depth=True
+    "cut_lists_blank_channels": lambda: from_scene(
+        scenes.random_scene(7000, 20, 8, pixels=0.3, spread=0.2, opacity_logit=-3), SMALLEST_BUFFER, 4, True, blank=2
     ),
 }
 BENCHMARKS = scenes.as_cases(scenes.BENCHMARKS, from_scene)

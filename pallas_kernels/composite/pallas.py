@@ -26,12 +26,12 @@ USUAL_LIST_SHARE = 1 / 4
 
 def render(rows: Rows, bins: TileBins, layout: Layout, implementation: Implementation) -> Array:
     """The forward pass where no gradient will be asked for."""
-    return _forward(rows, bins, layout, implementation)[-1]
+    return _with_blanks(_forward(rows, bins, layout, implementation)[-1], layout)
 
 
 def forward(rows: Rows, bins: TileBins, layout: Layout, implementation: Implementation) -> tuple[Array, Any]:
     saved = _forward(rows, bins, layout, implementation, BlendLists.shapes(len(bins.splat_ids), layout))
-    return saved[2], saved
+    return _with_blanks(saved[2], layout), saved
 
 
 def backward(
@@ -47,7 +47,7 @@ def backward(
         return launch(jnp.zeros_like(totals), segments, table, lists, chunk_ends, image, cotangent, scales)
 
     if gains is None:
-        moments = add_up(backend.floats(table.size), None).reshape(table.shape)
+        moments = add_up(backend.floats(len(table) * layout.of_gradient.columns), None).reshape(len(table), -1)
     else:
         kernel = functools.partial(_scales_kernel, layout=layout)
         scales = _by_splat(kernel, "scales", len(table), backend.floats(*table.shape), implementation)(rows, gains)
@@ -63,7 +63,7 @@ def backward(
 def _forward(
     rows: Rows, bins: TileBins, layout: Layout, implementation: Implementation, *lists: BlendLists
 ) -> tuple[Any, ...]:
-    grid, count = layout.grid, len(rows.opacities)
+    grid, count, rows = layout.grid, len(rows.opacities), rows._replace(channels=rows.channels[: layout.channels])
     table = _by_splat(_pack_kernel, "pack", count, backend.floats(count, layout.columns), implementation)(rows)
     image = backend.floats(layout.channels + 1, grid.rows * TILE_HEIGHT, grid.columns * TILE_WIDTH)
     segments, cuts = cut(bins.starts, len(bins.splat_ids)), None
@@ -74,6 +74,10 @@ def _forward(
     blocks += BLOCKS_PER_TILE * grid.size
     launch = _by_warp(forward_pass.kernel, "forward", blocks, (image, *lists), layout, implementation)
     return segments, table, *launch(*inputs, cuts)
+
+
+def _with_blanks(image: Array, layout: Layout) -> Array:
+    return jnp.concatenate([image[:-1], jnp.zeros((layout.blank, *image.shape[1:])), image[-1:]])
 
 
 def _pack_kernel(rows: Rows, table: Ref, *, implementation: Implementation) -> None:

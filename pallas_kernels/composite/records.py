@@ -21,8 +21,11 @@ INVISIBLE = -1e3
 
 
 class Layout(NamedTuple):
+    """After the `channels` come `blank` ones, which have a gradient but no place in a row."""
+
     grid: TileGrid
     channels: int
+    blank: int = 0
 
     @property
     def fields(self) -> int:
@@ -31,6 +34,10 @@ class Layout(NamedTuple):
     @property
     def columns(self) -> int:
         return self.fields + -self.fields % 4
+
+    @property
+    def of_gradient(self) -> "Layout":
+        return Layout(self.grid, self.channels + self.blank)
 
 
 class Rows(NamedTuple):

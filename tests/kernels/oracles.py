@@ -168,7 +168,7 @@ def bin_tiles(splats, *, width, height, capacity):
     return TileBins(np.pad(ids, (0, capacity - len(ids))), np.cumsum([0, *map(len, lists)]), np.int32(demand))
 
 
-def composite(splats, features, bins, *, width, height, with_depth):
+def composite(splats, features, bins, *, width, height, with_depth, blank):
     """Every splat against every pixel. Of the bins it asks only which pairs an overflow has cost."""
     pixels = np.stack(np.meshgrid(np.arange(width), np.arange(height)), axis=-1)
     dx, dy = jnp.moveaxis(pixels[:, :, None] + 0.5 - splats.centres, -1, 0)
@@ -184,6 +184,7 @@ def composite(splats, features, bins, *, width, height, with_depth):
     transmittance_after = jnp.exp(jnp.cumsum(jnp.log1p(-alpha), axis=-1))
     weights = jnp.where(transmittance_after > 1e-4, alpha * transmittance_after / (1 - alpha), 0)
     depth_sum = weights @ splats.depths[order] if with_depth else None
+    features -= (np.arange(features.shape[1])[::-1] < blank) * jax.lax.stop_gradient(features)
     return Composite(weights @ features[order], weights.sum(axis=-1), depth_sum)
 
 

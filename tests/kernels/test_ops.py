@@ -115,7 +115,8 @@ def test_the_checks_are_as_awkward_as_their_names_say():
     assert np.diff(bins("long_faint_tiles").starts).max() > 128
     assert bins("opaque").demand <= len(bins("opaque").splat_ids)
     assert bins("overflow_one_channel").demand > len(bins("overflow_one_channel").splat_ids)
-    cuts = Segments(*cut(bins("cut_lists").starts, len(bins("cut_lists").splat_ids)))
+    splat_ids, starts, _ = bins("cut_lists_blank_channels")
+    cuts = Segments(*cut(starts, len(splat_ids)))
     assert cuts.earlier.max() >= 4 and cuts.earlier[-1] == 0
     opaque = check("composite", "opaque")
     assert opaque.inputs[0].opacities.max() > 0.999
@@ -153,7 +154,7 @@ def lowered_for(capability):
 @functools.cache
 def traced_kernels():
     """The arguments with which each kernel is lowered. `mlp` is as a NeRF uses it."""
-    composite = check("composite", "cut_lists")
+    composite = check("composite", "cut_lists_blank_channels")
     cases = [first_check(op) for op in ops() if op not in ("mlp", "composite")]
     cases += [dataclasses.replace(composite, options=composite.options | {"deterministic": True})]
     cases += [check("project", "shutter"), check("project", "lidar"), check("project_adam", "harmonics_only")]

@@ -18,6 +18,8 @@ class Strategy(abc.ABC):
         notes: names for `pool.notes`, each a float for every slot that starts at 0.
         gradients: the fields of `Slots` whose gradients `observe` reads. That of "screen" is [2, slots]: the length of
             the screen-space gradient in half-images, and whether there is any, both summed over the step's views.
+            That of "blend" is [2, slots] too: each splat's blend weights summed over the pixels, and the same with each
+            pixel weighted by its error.
 
     A subclass's `notes` and `gradients` add to those that it inherits.
     """

@@ -119,7 +119,7 @@ class DriveMethod(GaussianMethod):
     def initial_capacity(self, camera: Camera) -> int:
         assert self.config.max_splats is not None, "complete() sets it"
         # Spare room costs the kernels little, but the XLA reference as much as real work.
-        per_splat, per_tile = (5, 256) if is_compiled(self.setup.implementation) else (3, 32)
+        per_splat, per_tile = (3, 256) if is_compiled(self.setup.implementation) else (3, 32)
         tiles = TileGrid.covering(camera.width, camera.height).size
         return per_splat * self.setup.buffered_of(self.config.max_splats) + per_tile * tiles
 

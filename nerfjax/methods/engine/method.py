@@ -26,6 +26,7 @@ from nerfjax.geometry.camera import Camera
 from nerfjax.method import Arrays, Channels, Descent, Measures, Method, Render, Rendering, Setup, TrainState
 from nerfjax.methods.engine import fusion, migration
 from nerfjax.methods.engine.extension import Learned, TrainingView, checked_learned, checked_terms, stacked_maps
+from nerfjax.methods.engine.probes import PROBES, with_blend_gradient, with_screen_gradient
 from nerfjax.methods.engine.state import Aux, Model, Params
 from nerfjax.render import rasterize
 from nerfjax.render.camera import Optics, Picture
@@ -144,9 +145,9 @@ class GaussianMethod(Method):
                 by_slot[name] = start[..., None].repeat(size, axis=-1)
             else:
                 others[name] = start[None].repeat(len(capture.frames), axis=0) if per == "view" else start
-        screen = np.zeros((2, size), np.float32) if "screen" in self.strategy.gradients else None
+        probes = {name: np.zeros((2, size), np.float32) for name in PROBES if name in self.strategy.gradients}
         notes = {**aux.notes, **{name: np.zeros(size, np.float32) for name in self.strategy.notes}}
-        slots = params.slots._replace(screen=screen, own=by_slot)
+        slots = params.slots._replace(**probes, own=by_slot)
         if self.corrections.any:
             photos, falloff, viewpoints = camera_model.start(capture)
             params, aux = params._replace(photos=photos, falloff=falloff), aux._replace(viewpoints=viewpoints)
@@ -158,7 +159,7 @@ class GaussianMethod(Method):
             for name, (*_, x) in self._learned.items()
         }
         of_camera = camera_model.optimizers(self.corrections, self.setup.steps, self.rate_gain)
-        return self.recipe_optimizers() | of_camera | {"screen": optax.set_to_zero()} | own
+        return self.recipe_optimizers() | of_camera | dict.fromkeys(PROBES, optax.set_to_zero()) | own
 
     def start_optimizers(self, params: Params) -> Params:
         known = GaussianMethod.optimizers(self)
@@ -199,13 +200,16 @@ class GaussianMethod(Method):
                 snapshot = model.graph.at(view[0].time)
             splats, colors = rasterize.project(snapshot, *self.optics.of(*view), setup.implementation, tap.project)
             if params.slots.screen is not None:
-                splats = splats._replace(centres=_with_screen_gradient(splats.centres, params.slots.screen, sensor[:2]))
-            return splats, (colors, self._channels(snapshot.pool, params, view[0]))
+                splats = splats._replace(centres=with_screen_gradient(splats.centres, params.slots.screen, sensor[:2]))
+            probe = None if params.slots.blend is None else params.slots.blend.T
+            return splats, (colors, self._channels(snapshot.pool, params, view[0]), probe)
 
         drawn = deliver(project, (camera, twist), model.graph.pool.size if setup.sharded else None, capacity)
         bins = rasterize.bin_splats(drawn.splats, sensor, capacity, setup.implementation)
         wanted: dict[str, Any] = {"with_depth": self.trains_depth, "deterministic": setup.deterministic}
-        (rgb, channels), alpha, depth_sum = rasterize.blend(*drawn[:2], bins, sensor, setup.implementation, **wanted)
+        wanted["blank"] = 0 if params.slots.blend is None else len(params.slots.blend)
+        blended, alpha, depth_sum = rasterize.blend(*drawn[:2], bins, sensor, setup.implementation, **wanted)
+        rgb, channels, probe = blended
         with stage(Stage.SKY):
             behind = model.graph.sky.behind(camera)[0] if model.graph.sky else batch.background
 
@@ -234,6 +238,8 @@ class GaussianMethod(Method):
             )
             view = dataclasses.replace(view, rgb=self.correct_colors(view))
             loss = losses.l1_ssim(view.rgb, view.photo, batch.mask, self.config.ssim_weight, setup.implementation)
+            if probe is not None:
+                loss = with_blend_gradient(loss, probe, view.rgb, view.photo, view.mask)
             if prior := self.strategy.prior(pool):
                 loss += tap.penalty(pool.slots, prior)
             terms, count = checked_terms(self.loss_terms(view)), pool.used.sum()
@@ -248,8 +254,8 @@ class GaussianMethod(Method):
         if by_slot.means is not None and self.strategy.prior(pool):  # A fused step has added the noise.
             walk = jnp.stack(wander(*pool.slots[1:4], jnp.arange(pool.size), self._prior(state, key)))
             pool = pool.updated(means=pool.slots.means + jnp.where(by_slot.opacity_logits != 0, walk, 0))
-        if by_slot.screen is not None:
-            by_slot = by_slot._replace(screen=self.setup.devices * by_slot.screen)
+        probes = {name: getattr(by_slot, name) for name in PROBES}  # Gradients are means, and these must be sums.
+        by_slot = by_slot._replace(**jax.tree.map(lambda x: self.setup.devices * x, probes))
         asked = Slots._make(x if name in self.strategy.gradients else None for name, x in by_slot._asdict().items())
         pool = self.recipe_constraints(self.strategy.observe(pool, asked), state.aux)
         return with_pool(state, self.constrain(pool).with_none_added_to(pool))
@@ -354,17 +360,3 @@ def with_pool(state: TrainState, pool: GaussianPool) -> TrainState:
         opt_state=state.opt_state and state.opt_state._replace(slots=pool.moments),
         aux=state.aux._replace(nodes=pool.nodes, notes=pool.notes),
     )
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _with_screen_gradient(centres: Array, screen: Array, size: tuple[int, int]) -> Array:
-    """The centres. Their own gradient would cancel over views, so `screen` gets its length, and a count."""
-    return centres
-
-
-def _screen_gradient(size: tuple[int, int], _: None, by_centres: Array) -> tuple[Array, Array]:
-    length = jnp.hypot(by_centres[:, 0] * (size[0] / 2), by_centres[:, 1] * (size[1] / 2))
-    return by_centres, jnp.stack([length, length > 0])
-
-
-_with_screen_gradient.defvjp(lambda centres, *_: (centres, None), _screen_gradient)
