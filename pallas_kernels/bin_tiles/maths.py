@@ -78,7 +78,7 @@ def claimed_tile(ellipse: Ellipse, slots_left: Array, grid: TileGrid) -> Array:
     return jnp.where(in_box & touched, row * grid.columns + column, grid.size)
 
 
-def touches(ellipse: Ellipse, first_column: Array, first_row: Array, width: Any, height: Any) -> Array:
+def touches(ellipse: Ellipse, first_column: Array, first_row: Array, width: int, height: int) -> Array:
     """Whether the ellipse meets the rectangle through the outermost centres of these pixels.
 
     Exact, since a convex quadratic is least on one of the two edges that face its centre.

@@ -16,7 +16,7 @@ from jax.experimental import pallas as pl
 from pallas_kernels import backend
 from pallas_kernels.backend import LANES, Ref, SharedRows, Warp
 from pallas_kernels.bin_tiles.maths import MARGIN, Ellipse, touches
-from pallas_kernels.composite.blocks import BLOCK_WIDTH, BLOCKS_PER_TILE, BlendLists, Block, Hit, centre
+from pallas_kernels.composite.blocks import BLOCK_HEIGHT, BLOCK_WIDTH, BLOCKS_PER_TILE, BlendLists, Block, Hit, centre
 from pallas_kernels.composite.records import INVISIBLE, LOG_OPACITY, SHAPE_FIELDS, Layout
 from pallas_kernels.composite.segments import CHUNK
 from pallas_kernels.splatting import MIN_ALPHA, MIN_TRANSMITTANCE
@@ -142,7 +142,7 @@ def _walk(
     def turn(walk: Walk) -> Walk:
         ahead = walk.next_ids, load_records(walk.next_ids), load_ids(walk.first + 2 * LANES)
         slot, record = walk.first + warp.lane, list(walk.record)
-        touching = (slot < end) & touches(_ellipse(record), *_open_part(block, walk.canvas, warp))
+        touching = (slot < end) & touches(_ellipse(record), block.left, block.top, BLOCK_WIDTH, BLOCK_HEIGHT)
         chosen = touching | ((slot >= end) & (slot < filled_end))
         record[LOG_OPACITY] = jnp.where(touching, record[LOG_OPACITY], INVISIBLE)
 
@@ -166,19 +166,6 @@ def _walk(
 
 def _pixel_of_lane(block: Block, warp: Warp) -> tuple[Array, Array]:
     return block.left + lax.rem(warp.lane, BLOCK_WIDTH), block.top + lax.div(warp.lane, BLOCK_WIDTH)
-
-
-def _open_part(block: Block, canvas: Canvas, warp: Warp) -> tuple[Array, Array, Array, Array]:
-    """The left, top, width and height of the pixels that are not yet opaque. A splat elsewhere changes nothing."""
-
-    def first_and_last(bits: Array) -> tuple[Array, Array]:
-        return 31 - lax.clz(bits & -bits), 31 - lax.clz(bits)
-
-    lanes = warp.vote(canvas.is_open)
-    halves = lanes | lanes >> 2 * BLOCK_WIDTH
-    left, right = first_and_last((halves | halves >> BLOCK_WIDTH) & (2**BLOCK_WIDTH - 1))
-    top, bottom = (lax.div(lane, BLOCK_WIDTH) for lane in first_and_last(lanes))
-    return block.left + left, block.top + top, right - left + 1, bottom - top + 1
 
 
 def _ellipse(record: list[Array]) -> Ellipse:

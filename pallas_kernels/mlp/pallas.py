@@ -18,7 +18,8 @@ from pallas_kernels.backend import Implementation, Ref
 from pallas_kernels.mlp import maths
 
 WARPS, ROWS = 4, 64
-FORWARD_PROGRAMS, BACKWARD_PROGRAMS = 2048, 256
+FORWARD_PROGRAMS, BACKWARD_PROGRAMS = 7 * 132, 2 * 132
+"""As many as an H100 holds at once."""
 NARROWEST = 16
 """Tensor cores multiply nothing narrower."""
 
