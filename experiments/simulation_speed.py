@@ -14,7 +14,7 @@ import jax
 from absl import app, flags
 
 from nerfjax.runtime import environment
-from nerfjax.simulation.dataset import write_dataset
+from nerfjax.simulation.output.dataset import write_dataset
 from nerfjax.simulation.simulator import Simulator
 
 _RUN = flags.DEFINE_string("run", None, "Of the drive method.", required=True)

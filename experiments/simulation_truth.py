@@ -13,7 +13,7 @@ from absl import app, flags, logging
 from nerfjax.data.demo.street import Street, StreetConfig
 from nerfjax.data.drive import is_held_out
 from nerfjax.geometry import poses
-from nerfjax.simulation.preview import thumbnail
+from nerfjax.simulation.output.preview import thumbnail
 from nerfjax.simulation.scenario import worked_scenarios
 from nerfjax.simulation.simulator import Simulator
 from nerfjax.training.record import Record

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from nerfjax.data.drive import Actor, ActorId, Returns
+from nerfjax.data.labels import Labels, annotate
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.lidar import Lidar
 from nerfjax.simulation.posing import Posing
@@ -15,12 +16,16 @@ from nerfjax.simulation.staging import Staging
 
 
 class Photo(NamedTuple):
-    """`rgb` is uint8, and `depth` metres along the optical axis. `instances` holds an actor's `instance`, or 0."""
+    """`rgb` is uint8, and `depth` metres along the optical axis. `instances` holds an actor's `instance`, or 0.
+
+    `supported` is whether the log saw what a pixel shows.
+    """
 
     camera: Camera
     rgb: jax.Array
     depth: jax.Array
     instances: jax.Array
+    supported: jax.Array
 
 
 class Turn(NamedTuple):
@@ -30,9 +35,10 @@ class Turn(NamedTuple):
     ranges: jax.Array
     intensities: jax.Array
     instances: jax.Array
+    supported: jax.Array
 
     def returns(self) -> Returns:
-        """As a point cloud."""
+        """As a point cloud, in the order of `instances[ranges > 0]`."""
         return Returns.from_grid(self.lidar, np.asarray(self.ranges), np.asarray(self.intensities))
 
 
@@ -62,3 +68,21 @@ class Observation:
     def off_path(self) -> float:
         """Metres from the ego to the recorded path."""
         return self._staging.road.distance(self.world_from_ego[:3, 3])
+
+    @functools.cached_property
+    def support(self) -> dict[str, float]:
+        """By sensor, the share of its pixels or rays that rest on what the log saw."""
+        sensors: dict[str, Photo | Turn] = {**self.lidars, **self.cameras}
+        return {name: float(np.asarray(x.supported).mean()) for name, x in sensors.items()}
+
+    @functools.cached_property
+    def labels(self) -> Labels:
+        """By id, for each of `actors`."""
+
+        def origin(actor: Actor) -> str:
+            posed = actor.id in self._posing.shown
+            return "scenario" if posed else self._staging.origins[actor.id](np.array([self.time]))[0]
+
+        pictures = {name: (x.camera, np.asarray(x.depth), np.asarray(x.instances)) for name, x in self.cameras.items()}
+        sweeps = {name: np.asarray(x.instances) for name, x in self.lidars.items()}
+        return annotate(self.time, self.actors, origin, pictures, sweeps)

@@ -38,12 +38,16 @@ Poses = Mapping[ActorId, Posed | Values | None]
 
 
 class Body(NamedTuple):
-    """An actor or an obstacle, wherever it is: its node, and the first and the last of its slots, plus one."""
+    """An actor or an obstacle, wherever it is: its node, and the first and the last of its slots, plus one.
+
+    In a spare, those slots belong to the node `original`.
+    """
 
     actor: Actor
     node: int
     span: tuple[int, int]
     box_from_slots: np.ndarray
+    original: int | None = None
 
 
 class Overrides(NamedTuple):
@@ -51,7 +55,7 @@ class Overrides(NamedTuple):
 
     Attributes:
         states: [nodes, 24] whether the node is overridden, whether it is shown, its pose and its twist.
-        copies: [spares, 3] for each of the last nodes, its instance id and the span that it copies; or None.
+        copies: [spares, 4] or None: each spare's instance id, and the node and the span that it copies.
     """
 
     states: Any
@@ -59,7 +63,7 @@ class Overrides(NamedTuple):
 
     @classmethod
     def none(cls, nodes: int, spares: int) -> Self:
-        return cls(np.zeros((nodes, 24), np.float32), np.zeros((spares, 3), np.int32) if spares else None)
+        return cls(np.zeros((nodes, 24), np.float32), np.zeros((spares, 4), np.int32) if spares else None)
 
     def apply(self, nodes: Nodes) -> Nodes:
         given, shown = self.states[:, :2].T > 0
@@ -100,7 +104,8 @@ class Posing:
         for key in added:
             if not (isinstance(key, int | np.integer) and free <= key <= MAX_ACTOR_ID):
                 raise InputError(f"a new actor's id must be a number from {free} to {MAX_ACTOR_ID:,}; not {key!r}")
-        copies = {key: _body(bodies, states[key].like)._replace(node=spares[i]) for i, key in enumerate(added)}
+        originals = {key: _body(bodies, states[key].like) for key in added}
+        copies = {key: x._replace(node=spares[i], original=x.node) for i, (key, x) in enumerate(originals.items())}
         shown = {key: copies.get(key) or _body(bodies, key) for key in states}
         world_from_box, twists = _checked(states)
         if before:
@@ -124,8 +129,8 @@ class Posing:
                 [np.ones((len(places), 2)), places.reshape(-1, 16), self.twists]
             )
         for key, body in self.shown.items():
-            if body.node >= nodes - spares:
-                copies[body.node - nodes] = int(key) + 1, *body.span
+            if body.original:
+                copies[body.node - nodes] = int(key) + 1, body.original, *body.span
         return overrides
 
     def actors(self, scripted: Sequence[Actor]) -> tuple[Actor, ...]:

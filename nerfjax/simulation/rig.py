@@ -13,7 +13,7 @@ from nerfjax.geometry import poses
 from nerfjax.geometry.camera import DISTORTION_SIZE, Camera
 from nerfjax.geometry.lidar import Lidar
 from nerfjax.runtime.errors import InputError
-from nerfjax.simulation.scenario import CameraEdit, Edits, LidarEdit, SensorEdit
+from nerfjax.simulation.scenario import MOST_FRAMES, CameraEdit, Edits, LidarEdit, SensorEdit
 
 _COEFFICIENTS = {"pinhole": 0, "fisheye": 4, "brown": 6, "opencv": DISTORTION_SIZE}
 _PLAIN_LIDAR = Lidar(poses.mount((0, 0, 1.8)), np.radians(np.linspace(2, -24, 64)), 2000)
@@ -29,29 +29,39 @@ class Schedule(NamedTuple):
     first: float
     period: float
 
-    def latest(self, time: float) -> float:
-        """Its last firing up to `time`, or minus infinity."""
-        count = math.floor((time - self.first + INSTANT) / self.period)
-        fired = self.first + count * self.period
-        return -np.inf if count < 0 else time if time - fired < INSTANT else fired
+    def count(self, time: float) -> int:
+        """How often it has fired by then."""
+        return max(math.floor((time - self.first + INSTANT) / self.period) + 1, 0)
 
     def until(self, time: float) -> np.ndarray:
-        return self.first + self.period * np.arange(math.floor((time - self.first + INSTANT) / self.period) + 1)
+        return self.first + self.period * np.arange(self.count(time))
+
+    def latest(self, time: float) -> float:
+        """Its last firing up to `time`, or minus infinity."""
+        count = self.count(time)
+        fired = self.first + self.period * (count - 1) if count else -np.inf
+        return time if time - fired < INSTANT else fired
 
 
 def schedules(rig: Rig, edits: Edits, times: np.ndarray) -> dict[tuple[str, str], Schedule]:
     """By kind and name. A LiDAR with a phase gives every turn; without one, its rate is only how fast it turns."""
     zero, usual = float(times[0]), float(np.ptp(times)) / (len(times) - 1) if len(times) > 1 else Lidar.period
-    cameras = {
+    own = {
         ("cameras", name): Schedule(zero + (x.phase or 0), 1 / x.rate if x.rate else usual)
         for name, x in edits.cameras.items()
         if not x.remove and (x.rate or x.phase is not None)
-    }
-    return cameras | {
+    } | {
         ("lidars", name): Schedule(zero + x.phase, float(rig.lidars[name].period) or usual)
         for name, x in edits.lidars.items()
         if not x.remove and x.phase is not None
     }
+    for (kind, name), schedule in own.items():
+        if not 1 <= (count := schedule.count(times[-1])) <= MOST_FRAMES:
+            raise InputError(
+                f"{kind}.{name}: at this rate and phase it would fire {count:,} times in the scenario's "
+                f"{np.ptp(times):g} s, and must from 1 to {MOST_FRAMES:,}"
+            )
+    return own
 
 
 def edit_rig(rig: Rig, edits: Edits) -> Rig:

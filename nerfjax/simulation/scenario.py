@@ -18,6 +18,7 @@ from nerfjax.simulation.schema import number, read_table
 
 Triple = tuple[float, float, float]
 MOST_VARIANTS = 10_000  # KITTI's sequences have four digits
+MOST_FRAMES = 100_000
 _WORKED = Path(__file__).parent / "scenarios"
 
 
@@ -162,7 +163,7 @@ class Edits:
 
     variants: int = number(1, 1, MOST_VARIANTS, varies=False)
     seed: int = number(0, 0, 2**63, varies=False)
-    frames: int | None = number(None, 1, 100_000)
+    frames: int | None = number(None, 1, MOST_FRAMES)
     rate: float | None = number(None, 0.1, 1000, "frames a second")
     image_format: Literal["png", "jpg"] = "png"
     spares: int = number(0, 0, 256, varies=False)

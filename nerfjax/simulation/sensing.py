@@ -13,6 +13,7 @@ from nerfjax.methods.engine.state import Model
 from nerfjax.render.camera import MAX_SLOPE, ON_A_VEHICLE, render_camera
 from nerfjax.render.lidar import render_lidar
 from nerfjax.scene.graph import Snapshot, carried
+from nerfjax.simulation.masks import without_strays
 from nerfjax.simulation.staging import Traffic
 from nerfjax.simulation.weather import Atmosphere
 from pallas_kernels.dispatch import Implementation
@@ -61,6 +62,7 @@ class Measured(NamedTuple):
     distances: Array
     instances: Array
     overflow: Array
+    supported: Array
 
 
 def photograph(model: Model, request: Request, capacity: int, *, implementation: Implementation) -> Measured:
@@ -82,8 +84,10 @@ def photograph(model: Model, request: Request, capacity: int, *, implementation:
     rise = poses.rotate(mounted.world_from_camera, rays)[..., 2] / lengths
     key = jax.random.fold_in(jax.random.key(seed), jnp.round(1000 * moment.time).astype(int))
     rgb = atmosphere.on_camera(model.corrections.colors(rgb, camera), depth * lengths, alpha, rise, key)
+    span = jnp.abs(camera.readout).sum() + camera.exposure_time
+    instances = without_strays(instances, rays, pose, twist, span, snapshot.nodes, traffic.reaches())
     levels = jnp.round(255 * rgb.clip(0, 1) * has_ray[..., None]).astype(jnp.uint8)
-    return Measured(levels, jnp.where(alpha > 0.5, depth, 0), instances, overflow)
+    return Measured(levels, jnp.where(alpha > 0.5, depth, 0), instances, overflow, (alpha > 0.5) | (rise > 0))
 
 
 def scan(model: Model, request: Request, capacity: int, *, implementation: Implementation) -> Measured:
@@ -94,8 +98,11 @@ def scan(model: Model, request: Request, capacity: int, *, implementation: Imple
     echoes = render_lidar(snapshot, lidar, twist, capacity, implementation)
     intensities, detected = atmosphere.on_lidar(echoes.ranges, echoes.intensities, lidar.max_range)
     returned = detected & (echoes.drops < 0.5) & (echoes.ranges >= lidar.min_range)
-    signal, ranges, instances = (jnp.where(returned, x, 0) for x in (intensities, echoes.ranges, echoes.instances))
-    return Measured(signal, ranges, instances, echoes.overflow)
+    instances = without_strays(
+        echoes.instances, lidar.directions(), pose, twist, lidar.period, snapshot.nodes, traffic.reaches()
+    )
+    signal, ranges, instances = (jnp.where(returned, x, 0) for x in (intensities, echoes.ranges, instances))
+    return Measured(signal, ranges, instances, echoes.overflow, jnp.ones_like(returned))
 
 
 def _without_smears(snapshot: Snapshot, world_from_camera: Array) -> Snapshot:

@@ -104,11 +104,20 @@ class Simulator:
         if not 0 <= variant < self.variants:
             raise InputError(f"variant must be from 0 to {self.variants - 1}, not {variant}")
         staging = self._stage(variant, self._until)
-        self.edits, self.times, self.rig = staging.edits, staging.times, staging.rig
-        self._entropy = self.edits.seed, variant
-        self._sensors = [x._replace(arrays=jax.device_put(x.arrays)) for x in _Sensor.all_of(self.rig, self._entropy)]
+        self.edits, self.times, self._entropy = staging.edits, staging.times, (staging.edits.seed, variant)
         self._steps: list[_Step] = []  # the last two, at different times
         self._show(staging)
+        self.mount(staging.rig)
+
+    def mount(self, rig: Rig) -> None:
+        """Replaces the sensors, until the next `reset`. One of the same name keeps its rate and phase."""
+        self.rig = rig
+        self._sensors = [x._replace(arrays=jax.device_put(x.arrays)) for x in _Sensor.all_of(rig, self._entropy)]
+
+    def firing_times(self) -> list[np.ndarray]:
+        """Of each camera and then each LiDAR, up to the last frame."""
+        own = self._staging.schedules
+        return [own[x[:2]].until(self.times[-1]) if x[:2] in own else self.times for x in self._sensors]
 
     def step(
         self,
@@ -286,8 +295,8 @@ def _placed(sensor: Camera | Lidar, world_from_ego: np.ndarray, time: float) -> 
 
 
 def _photo(camera: Camera, measured: Measured) -> Photo:
-    return Photo(camera, measured.signal, measured.distances, measured.instances)
+    return Photo(camera, measured.signal, measured.distances, measured.instances, measured.supported)
 
 
 def _turn(lidar: Lidar, measured: Measured) -> Turn:
-    return Turn(lidar, measured.distances, measured.signal, measured.instances)
+    return Turn(lidar, measured.distances, measured.signal, measured.instances, measured.supported)

@@ -7,7 +7,9 @@ import pytest
 from PIL import Image
 
 from nerfjax.data.drive import Actor, Returns, Rig, Sweep
-from nerfjax.data.formats.kitti.writer import TrackingWriter, track_ids
+from nerfjax.data.formats.kitti.writer import TrackingWriter
+from nerfjax.data.formats.writing import track_ids
+from nerfjax.data.labels import annotate
 from nerfjax.data.load import load_capture
 from nerfjax.geometry import poses
 from nerfjax.geometry.camera import Camera
@@ -60,9 +62,18 @@ def test_any_rig_reads_back(tmp_path):
     np.testing.assert_allclose(capture.actors[0].corners(5.1), CAR.corners(5.1), atol=1e-4)
 
 
+def test_a_camera_that_fires_in_only_some_frames_reads_back_with_nothing_amiss(tmp_path):
+    writer = TrackingWriter(tmp_path, 3, Rig({"fast": camera((1, 0, 1)), "slow": camera((1, 1, 1))}))
+    for sensor, number in (0, 0), (0, 1), (0, 2), (1, 1):
+        writer.photo(sensor, number, np.zeros((12, 16, 3), np.uint8))
+    writer.describe(TIMES, EGO, [])
+    capture = load_capture(tmp_path)
+    assert [x.camera.time for x in capture.frames if x.camera.sensor == 1] == [TIMES[1]] and not capture.skipped
+
+
 def test_a_stereo_rig_needs_only_kitti_s_own_files(tmp_path):
     rig = Rig({"left": camera((1, 0.3, 1.5)), "right": camera((1, -0.3, 1.5))}, {"top": LIDAR})
-    write(tmp_path, rig).truth(1, 0, np.array([[12.5, 300]]), np.array([[8, 0]]))
+    write(tmp_path, rig).truth(1, 0, np.array([[12.5, 300]]), np.array([[8, 0]]), np.array([[True, False]]))
     shutil.rmtree(tmp_path / "rig")
     capture = load_capture(tmp_path)
     right = poses.invert(EGO.at(5.0)) @ rig.camera("right", EGO, 5.2).world_from_camera
@@ -74,14 +85,14 @@ def test_a_stereo_rig_needs_only_kitti_s_own_files(tmp_path):
     stored = [
         np.asarray(Image.open(tmp_path / kind / "0003/000000.png")).tolist() for kind in ("depth_03", "instance_03")
     ]
-    assert stored == [[[3200, 0]], [[8, 0]]]
+    assert stored == [[[3200, 65535]], [[8, 0]]]
 
 
 def test_ids_beyond_a_mask_are_renumbered_in_masks_and_labels_alike(tmp_path):
     actors = [dataclasses.replace(CAR, id=number) for number in (7, 65534, 65535, 65543)]
     writer = TrackingWriter(tmp_path, 3, Rig({"front": camera((1, 0, 1))}), "png", track_ids(actors))
-    writer.truth(0, 0, np.ones((1, 5)), np.array([[0, *(actor.id + 1 for actor in actors)]]))
-    writer.describe(TIMES[:1], EGO, actors, origins={actor.id: ["labelled"] for actor in actors})
+    writer.truth(0, 0, np.ones((1, 5)), np.array([[0, *(actor.id + 1 for actor in actors)]]), np.ones((1, 5), bool))
+    writer.describe(TIMES[:1], EGO, actors, [annotate(TIMES[0], actors, lambda _: "labelled", {}, {})])
     labelled = np.loadtxt(tmp_path / "label_02/0003.txt", usecols=1)
     tracks = {actor: track for track, actor in np.loadtxt(tmp_path / "origin_02/0003.txt", usecols=(1, 2))}
     mask = np.asarray(Image.open(tmp_path / "instance_02/0003/000000.png"))[0].tolist()

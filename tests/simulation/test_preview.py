@@ -3,7 +3,7 @@ import weakref
 import numpy as np
 from PIL import Image
 
-from nerfjax.simulation.preview import Video
+from nerfjax.simulation.output.preview import Video
 
 
 def test_a_video_keeps_no_frame_in_memory_and_takes_them_in_any_order(tmp_path):

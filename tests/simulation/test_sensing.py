@@ -12,8 +12,8 @@ from PIL import Image
 
 from nerfjax import InputError, Posed, Run, Simulator, Sweep, load_capture
 from nerfjax.cli.main import main
-from nerfjax.data.formats.kitti.labels import occlusion
-from nerfjax.geometry import lens, poses
+from nerfjax.data.formats.kitti.writer import occlusion
+from nerfjax.geometry import lens, poses, rotations
 from nerfjax.simulation.motion import VELOCITY_SPAN, twist
 from nerfjax.simulation.weather import AIRLIGHT, GAMMA
 
@@ -248,19 +248,94 @@ def test_the_command_writes_a_drive_that_reads_back(tmp_path):
         for kind in ("label_02", "origin_02")
     )
     assert [x[:2] for x in labels] == [x[:2] for x in origins] and origins[-1] == ["2", "6", "6", "scenario"]
+    box = json.loads((out / "training/boxes/0001.jsonl").read_text().splitlines()[-1])
+    points = np.fromfile(out / "training/velodyne/0001/000002.bin", "<f4").reshape(-1, 4)[:, :3]
+    truth, (beams, columns) = np.load(out / "training/points/0001/000002.npy"), seen.lidars["top"].lidar.cells(points)
+    lidar = seen.lidars["top"].lidar
+    np.testing.assert_array_equal(truth["instance"], np.asarray(seen.lidars["top"].instances)[beams, columns])
+    np.testing.assert_array_equal(np.sort(lidar.elevations)[truth["ring"]], lidar.elevations[beams])
+    np.testing.assert_allclose(truth["time"], lidar.delays(lidar.azimuths)[columns], atol=1e-6)
+    assert box["points"] == {"top": (truth["instance"] == 7).sum()} and [*box["cameras"]] == [*seen.cameras]
+    third, second = ((out / f"training/label_0{i}/0001.txt").read_text().splitlines()[-1].split() for i in (4, 3))
+    assert third == labels[-1] and second[6:10] != third[6:10] and second[10:] == third[10:]
     assert labels[-1][3:5] == ["1", "0"]  # The crate's foot is below the picture, and nothing hides it.
 
 
 def test_occlusion_follows_what_stands_in_front():
     def levels(**crate):
         _, seen = observe(CROWDED | {"obstacles": [CRATE | crate]}, ["front"])
-        camera, _, depth, instances = seen.cameras["front"]
-        return [occlusion(camera, actor, depth, instances) for actor in seen.actors if actor.id in (0, CRATE_ID)]
+        return [occlusion(seen.labels[actor].cameras.get("front")) for actor in (0, CRATE_ID)]
 
     assert levels(at=[30, -4])[0] == 0 and levels(at=[-9, 0]) == [0, 3]
     assert levels(at=[9, -1.2], size=[0.5, 1, 2]) == [1, 0]
     assert levels(at=[9, -0.6], size=[0.5, 1, 2]) == [2, 0]
     assert levels() == [3, 0]
+
+
+def test_the_visible_share_is_what_is_left_of_an_actor_in_the_picture():
+    def crate(**place):
+        return observe(
+            CROWDED | {"actors": [*CROWDED["actors"], *place.pop("edits", ())], "obstacles": [CRATE | place]}
+        )[1]
+
+    far = {"at": [19, -1], "size": [0.3, 3, 3]}
+    behind, alone = (crate(**far, edits=x) for x in ([], [{"id": 0, "remove": True}]))
+    partly, wholly = (seen.labels[CRATE_ID] for seen in (behind, alone))
+    x0, y0, x1, y1 = np.rint(wholly.cameras["front"].outline).astype(int)  # Blur widens so small a mask beyond it.
+    left = np.mean(behind.cameras["front"].instances[y0:y1, x0:x1] == CRATE_ID + 1)
+    assert wholly.visible > 0.95 and left < 0.8 and partly.visible == pytest.approx(left, abs=0.1)
+    assert 0 < partly.points["top"] == (behind.lidars["top"].instances == CRATE_ID + 1).sum() < wholly.points["top"]
+    np.testing.assert_allclose(wholly.cameras["front"].box, wholly.cameras["front"].outline, atol=2)
+    assert np.linalg.norm(behind.labels[0].velocity) == pytest.approx(8, abs=1) and not partly.velocity.round(6).any()
+
+
+def test_no_mask_strays_from_its_box():
+    _, seen = observe(CROWDED, ["front"])  # Here two actors' bits once spelt actor 3, which is out of view.
+    shown = {x.id for x in seen.actors if (seen.cameras["front"].instances == x.instance).any()}
+    assert shown == {1, 4, CLONE_ID, CRATE_ID}
+
+
+def test_the_command_writes_nuscenes_and_says_what_went_wrong(tmp_path, capsys):
+    (tmp_path / "s.toml").write_text(
+        "variants = 2\nframes = 3\nego.shift = -1.5\ncameras.front_right = { rate = 20, phase = 0.02 }\n"
+        '[[actors]]\nid = 4\nclone = true\nshift = 2\n[[obstacles]]\nshape = "box"\nsize = [1, 1, 2]\nat = [5.2, -1]\n'
+    )
+    out = tmp_path / "out"
+    main(["simulate", f"--run={RUN.folder}", f"--scenario={tmp_path / 's.toml'}", f"--out={out}", "--layout=nuscenes"])
+    said = capsys.readouterr().out
+    assert "leaves the recorded path by 1.5 m" in said and "runs into actor 6, at 0.2 s of variant 0 (one of 2" in said
+    tables = {x.stem: {row["token"]: row for row in json.loads(x.read_text())} for x in (out / "v1.0-sim").iterdir()}
+    assert [len(tables[name]) for name in ("scene", "sample", "sample_data", "sensor")] == [2, 6, 20, 3]
+
+    def pose(row):
+        return poses.from_parts(rotations.to_matrix(np.array(row["rotation"])), np.array(row["translation"]))
+
+    crate = [x for x in tables["sample_annotation"].values() if x["origin"] == "scenario"][-3]
+    value, checked = tables["instance"][crate["instance_token"]]["mask_value"], []
+    for row in (x for x in tables["sample_data"].values() if x["sample_token"] == crate["sample_token"]):
+        mount, (_, channel, name) = (
+            tables["calibrated_sensor"][row["calibrated_sensor_token"]],
+            row["filename"].split("/"),
+        )
+        box_from_sensor = poses.invert(pose(crate)) @ pose(tables["ego_pose"][row["ego_pose_token"]]) @ pose(mount)
+        if channel == "LIDAR_TOP":
+            points, truth = (
+                np.fromfile(out / row["filename"], "<f4").reshape(-1, 5),
+                np.load(out / "points" / channel / f"{name[:11]}.npy"),
+            )
+            local = poses.transform(box_from_sensor, points[truth["instance"] == value, :3])
+            assert len(local) == crate["num_lidar_pts"] and (points[:, 4] == truth["ring"]).all()
+            assert -0.1 < truth["time"].min() < -0.09 and -0.01 < truth["time"].max() < 0
+        elif channel == "CAM_FRONT":
+            rows, columns = np.nonzero(np.asarray(Image.open(out / "instance" / channel / name)) == value)
+            depths = np.asarray(Image.open(out / "depth" / channel / name))[rows, columns] / 256
+            rays = np.linalg.solve(mount["camera_intrinsic"], [columns, rows, np.ones_like(rows)])
+            local = poses.transform(box_from_sensor, (rays * depths).T)
+        else:
+            continue
+        checked.append(channel)
+        assert np.median(local[:, :2], axis=0) == pytest.approx([-0.5, 0], abs=0.08)
+    assert checked == ["CAM_FRONT", "LIDAR_TOP"]
 
 
 class Stopped(BaseException):
@@ -275,11 +350,11 @@ def test_the_command_goes_on_where_it_was_stopped_and_never_mixes(tmp_path, monk
     steps, step = [], Simulator.step
 
     def simulate(out, text=text, run=RUN.folder, stop_at=None):
-        def counted(*arguments):
+        def counted(*arguments, **options):
             steps.append(arguments)
             if len(steps) == stop_at:
                 raise Stopped
-            return step(*arguments)
+            return step(*arguments, **options)
 
         steps.clear()
         monkeypatch.setattr(Simulator, "step", counted)

@@ -171,7 +171,9 @@ class Recording:
         frames, skipped = [], []
         for name, (_, files, times, _) in self.cameras.items():
             first = next(iter(files.values()))
-            for number in sorted({*files} | {number for number in self.ego_poses if number in span}):
+            for number in sorted(
+                {*files} | {number for number in self.ego_poses if number in span and number in times}
+            ):
                 file = files.get(number) or first.with_stem(f"{number:0{len(first.stem)}}")
                 if number in files and number in span:
                     camera = rig.camera(name, ego, self._time(number, times))

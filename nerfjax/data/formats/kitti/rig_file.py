@@ -21,21 +21,23 @@ def camera_folder(index: int, kind: str = "image") -> str:
     return f"{kind}_{index + 2:02}"
 
 
-def lidar_folder(index: int) -> str:
-    return f"velodyne_{index:02}" if index else "velodyne"
+def lidar_folder(index: int, kind: str = "velodyne") -> str:
+    return f"{kind}_{index:02}" if index else kind
 
 
 @dataclasses.dataclass(frozen=True)
 class RigFile:
-    """All sensors fire at each of `times`. `origin` places the oxts poses in the world.
+    """`times` are the frames'. `origin` places the oxts poses in the world.
 
-    `points` counts each LiDAR's, by frame number, so that a sweep that was cut short shows.
+    `points` counts each LiDAR's, by frame number, so that a sweep that was cut short shows. `photos` lists the
+    frames of each camera that fires only in some.
     """
 
     rig: Rig
     times: np.ndarray
     origin: np.ndarray
     points: dict[str, dict[int, int]]
+    photos: dict[str, list[int]]
 
     def text(self) -> str:
         record = {
@@ -44,6 +46,7 @@ class RigFile:
             "times": self.times,
             "world_from_oxts": self.origin,
             "points": {name: dict(sorted(counts.items())) for name, counts in self.points.items()},
+            "photos": self.photos,
         }
         return json.dumps(record, default=lambda values: np.asarray(values).tolist()) + "\n"
 
@@ -57,7 +60,8 @@ class RigFile:
                 check_pose(origin := np.array(record["world_from_oxts"], float))
                 counted = record.get("points", {}).items()
                 points = {name: {int(number): int(n) for number, n in counts.items()} for name, counts in counted}
-                return cls(Rig(cameras, lidars), np.array(record["times"], float), origin, points)
+                photos = {name: [*map(int, numbers)] for name, numbers in record.get("photos", {}).items()}
+                return cls(Rig(cameras, lidars), np.array(record["times"], float), origin, points, photos)
             except (AttributeError, KeyError, TypeError) as error:
                 raise InputError(f"an entry is missing or wrong ({error}). Restore the file") from None
 

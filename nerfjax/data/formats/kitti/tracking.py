@@ -97,7 +97,7 @@ def _described_sensors(described: RigFile, root: Path, sequence: str) -> tuple[d
         return velodyne.read_returns(file)._replace(beams=None)  # the described table is exact
 
     cameras = {
-        name: Photos(camera, files, times)
+        name: Photos(camera, files, {x: times[x] for x in described.photos.get(name, times) if x in times})
         for index, (name, camera) in enumerate(described.rig.cameras.items())
         if (files := numbered(root / camera_folder(index) / sequence, is_image))
     }

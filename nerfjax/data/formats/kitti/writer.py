@@ -2,104 +2,82 @@
 
 import dataclasses
 import functools
-import io
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from PIL import Image
 
-from nerfjax.data.drive import Actor, ActorId, Rig
+from nerfjax.data.drive import Actor
 from nerfjax.data.formats.kitti import oxts
 from nerfjax.data.formats.kitti.cameras import HALF_PIXEL
-from nerfjax.data.formats.kitti.labels import UNSEEN, outlines
 from nerfjax.data.formats.kitti.rig_file import RigFile, camera_folder, lidar_folder
-from nerfjax.geometry import poses
+from nerfjax.data.formats.writing import LogWriter
+from nerfjax.data.labels import Label, Labels, Sighting, measures, outlines
+from nerfjax.geometry import poses, rotations
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.runtime import outputs
 
-DEPTH_LEVELS_PER_METRE = 256  # as in KITTI's depth benchmark
-
 _MOST_TILT = np.radians(10)
-_LARGEST_ID = 2**16 - 2  # a mask holds an id plus 1, in 16 bits
-_SAVE_OPTIONS: dict[str, dict[str, Any]] = {
-    "png": {"format": "PNG", "compress_level": 1},
-    "jpg": {"format": "JPEG", "quality": 95, "subsampling": 0},
-}
+_PARTLY, _LARGELY = 0.1, 0.5
+_UNSEEN = 3  # KITTI's "unknown", which its evaluators neither ask for nor count against a detector
 
 
-def track_ids(actors: Sequence[Actor]) -> dict[int, int]:
-    """For each id that a mask cannot hold, the highest free one that it can."""
-    taken = {actor.instance - 1 for actor in actors}
-    free = (number for number in itertools.count(_LARGEST_ID, -1) if number not in taken)
-    return {number: next(free) for number in sorted(taken) if number > _LARGEST_ID}
+def occlusion(sighting: Sighting | None) -> int:
+    """KITTI's level."""
+    return (sighting.occluded > _PARTLY) + (sighting.occluded > _LARGELY) if sighting and sighting.pixels else _UNSEEN
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class TrackingWriter:
-    """One sequence under `root`. Sensors go by their place in `rig`, and any thread may write their frames.
-
-    `renumbered` is from `track_ids`, and holds for labels and masks alike.
-    """
-
-    root: Path
-    sequence: int
-    rig: Rig
-    image_format: str = "png"
-    renumbered: Mapping[int, int] = dataclasses.field(default_factory=dict)
+class TrackingWriter(LogWriter):
     _points: dict[tuple[int, int], int] = dataclasses.field(default_factory=dict, init=False)
+    _photos: set[tuple[int, int]] = dataclasses.field(default_factory=set, init=False)
 
     def photo(self, sensor: int, number: int, rgb: Values) -> None:
-        """From [height, width, 3] uint8."""
-        self._save(camera_folder(sensor), number, np.asarray(rgb), self.image_format)
+        super().photo(sensor, number, rgb)
+        self._photos.add((sensor, number))
 
-    def truth(self, sensor: int, number: int, depth: Values, instances: Values) -> None:
-        """Both as 16-bit PNG. A depth that does not fit becomes 0, which means none."""
-        levels = np.rint(np.asarray(depth) * DEPTH_LEVELS_PER_METRE)
-        self._save(camera_folder(sensor, "depth"), number, np.where(levels < 2**16, levels, 0).astype(np.uint16), "png")
-        mask = np.array(instances)
-        large, which = np.unique(mask[mask > _LARGEST_ID + 1], return_inverse=True)
-        mask[mask > _LARGEST_ID + 1] = np.array([self.renumbered[x - 1] + 1 for x in large.tolist()], int)[which]
-        self._save(camera_folder(sensor, "instance"), number, mask.astype(np.uint16), "png")
-
-    def sweep(self, sensor: int, number: int, ranges: Values, intensities: Values) -> None:
-        """From [beams, columns]. As in KITTI, each point is in the LiDAR's frame at its own time."""
-        order, directions = self._rays[sensor]
+    def sweep(self, sensor: int, number: int, ranges: Values, intensities: Values, *truth: Values) -> None:
+        """As in KITTI, each point is in the LiDAR's frame at its own time."""
+        lidar, (order, directions) = [*self.rig.lidars.values()][sensor], self._rays[sensor]
         distances, strengths = (np.asarray(values, np.float32)[:, order].ravel() for values in (ranges, intensities))
-        returned = np.flatnonzero(distances)
-        if len(returned):
-            rows = np.column_stack([directions[returned] * distances[returned, None], strengths[returned]])
-            self._write(rows.astype("<f4").tobytes(), lidar_folder(sensor), self._name, f"{number:06}.bin")
-            self._points[sensor, number] = len(rows)
+        if not len(returned := np.flatnonzero(distances)):
+            return
+        rows = np.column_stack([directions[returned] * distances[returned, None], strengths[returned]])
+        self._write(f"{lidar_folder(sensor)}/{self._name}/{number:06}.bin", rows.astype("<f4").tobytes())
+        self._points[sensor, number] = len(rows)
+        if truth:
+            file = f"{lidar_folder(sensor, 'points')}/{self._name}/{number:06}.npy"
+            self._label_points(file, lidar, (returned // lidar.columns, order[returned % lidar.columns]), 0, *truth)
 
     def describe(
-        self,
-        times: np.ndarray,
-        ego: Trajectory,
-        actors: Sequence[Actor],
-        occlusions: Sequence[Mapping[ActorId, int]] = (),
-        origins: Mapping[ActorId, Sequence[str]] | None = None,
+        self, times: np.ndarray, ego: Trajectory, actors: Sequence[Actor], labels: Sequence[Labels] = ()
     ) -> None:
         """Calibration, poses and labels. A sequence that lacks them cannot be read, so write them last.
 
         Args:
-            occlusions: for each frame, the level of each actor by its id. By default all are unknown.
-            origins: by actor, what its box rests on in each frame.
+            labels: each frame's. Without them, how far each actor is occluded is unknown.
         """
         origin, written = np.asarray(ego.at(times[0])), self._points.items()
         points = {name: {x: n for (i, x), n in written if i == sensor} for sensor, name in enumerate(self.rig.lidars)}
-        self._write(RigFile(self.rig, times, origin, points).text().encode(), "rig", f"{self._name}.json")
+        taken = {
+            name: sorted(x for i, x in self._photos if i == sensor) for sensor, name in enumerate(self.rig.cameras)
+        }
+        photos = {name: numbers for name, numbers in taken.items() if len(numbers) < len(times)}
+        self._write(f"rig/{self._name}.json", RigFile(self.rig, times, origin, points, photos).text().encode())
         records = oxts.from_trajectory(Trajectory.from_poses(times, poses.compose(poses.invert(origin), ego.at(times))))
         self._write_lines("oxts", (_spaced(record, ".17g") for record in records))
         ego_from_world = np.asarray(poses.invert(ego.at(times)))
-        labels = sorted(x for actor in actors for x in self._labels(actor, times, ego_from_world, occlusions))
-        self._write_lines("label_02", (f"{number} {track} {rest}" for number, track, _, rest in labels))
-        if origins is not None:
-            lines = (f"{number} {track} {actor} {origins[actor][number]}" for number, track, actor, _ in labels)
-            self._write_lines("origin_02", lines)
+        boxes = {}
+        for actor in actors:
+            numbers = np.flatnonzero(actor.is_present(times))
+            boxes[actor] = numbers, ego_from_world[numbers] @ actor.trajectory.at(times[numbers])
+        for sensor, name in enumerate(self.rig.cameras):
+            rows = sorted(x for actor, placed in boxes.items() for x in self._rows(name, actor, *placed, labels))
+            self._write_lines(camera_folder(sensor, "label"), (" ".join(map(str, row)) for row in rows))
+        if labels:
+            each = [(i, x) for i, frame in enumerate(labels) for x in sorted(frame.values(), key=self._track_of)]
+            self._write_lines("origin_02", (f"{i} {self._track_of(x)} {x.actor.id} {x.origin}" for i, x in each))
+            self._write_lines("boxes", (self._record(i, x, ego_from_world[i]) for i, x in each), "jsonl")
         with outputs.file(self.root / "calib" / f"{self._name}.txt") as partial:
             partial.write_text("".join(f"{line}\n" for line in self._calibration()))
 
@@ -135,38 +113,45 @@ class TrackingWriter:
         yield "Tr_velo_cam " + _spaced((poses.invert(self._ego_from_rectified) @ ego_from_velodyne)[:3])
         yield "Tr_imu_velo " + _spaced(poses.invert(ego_from_velodyne)[:3])
 
-    def _labels(
-        self, actor: Actor, times: np.ndarray, ego_from_world: np.ndarray, occlusions: Sequence[Mapping[ActorId, int]]
-    ) -> Iterator[tuple[int, int, ActorId, str]]:
-        """Frame, track, the actor's own id, and the rest. Unlike KITTI's, they include actors that are out of view."""
-        camera, (length, width, height) = next(iter(self.rig.cameras.values())), actor.size
-        numbers, kind = np.flatnonzero(actor.is_present(times)), "_".join(actor.label.split()) or "Misc"
-        ego_from_box = np.asarray(poses.compose(ego_from_world[numbers], actor.trajectory.at(times[numbers])))
-        boxes = poses.compose(poses.invert(self._ego_from_rectified), ego_from_box)
-        in_picture = outlines(camera, actor.size, ego_from_box)
-        for number, box, truncation, outline in zip(numbers.tolist(), boxes, *in_picture, strict=True):
-            x, y, z = box[:3, 3]
-            turn = np.arctan2(-box[2, 0], box[0, 0])
-            alpha = (turn - np.arctan2(x, z) + np.pi) % (2 * np.pi) - np.pi
-            values = _spaced(np.r_[alpha, outline, height, width, length, x, y + height / 2, z, turn], ".6f")
-            occlusion = occlusions[number][actor.id] if occlusions else UNSEEN
-            track = self.renumbered.get(actor.instance - 1, actor.instance - 1)
-            yield number, track, actor.id, f"{kind} {truncation} {occlusion} {values}"
+    def _rows(
+        self, name: str, actor: Actor, numbers: np.ndarray, ego_from_box: np.ndarray, labels: Sequence[Labels]
+    ) -> Iterator[tuple[int, int, str, int, int, str]]:
+        """Of that camera's label file. Unlike KITTI's, they include actors that are out of view."""
+        camera, (length, width, height) = self.rig.cameras[name], actor.size
+        rectified_from_ego, kind = poses.invert(self._ego_from_rectified), "_".join(actor.label.split()) or "Misc"
+        boxes, eye = rectified_from_ego @ ego_from_box, poses.transform(rectified_from_ego, camera.position)
+        shares, edges = outlines(camera, actor.size, ego_from_box)
+        edges = (edges - 0.5).clip(0, (camera.width - 1, camera.height - 1) * 2)  # Its pixel centres are whole numbers.
+        x, y, z = boxes[:, :3, 3].T
+        turn = np.arctan2(-boxes[:, 2, 0], boxes[:, 0, 0])
+        alpha = (turn - np.arctan2(x - eye[0], z - eye[2]) + np.pi) % (2 * np.pi) - np.pi
+        columns = alpha, *np.where(shares > 0, edges.T, -1), height, width, length, x, y + height / 2, z, turn
+        for number, share, *values in zip(
+            numbers.tolist(), shares.tolist(), *np.broadcast_arrays(*columns), strict=True
+        ):
+            level = occlusion(labels[number][actor.id].cameras.get(name) if labels else None)
+            yield number, self._track(actor), kind, (share < 0.99) + (share < 0.5), level, _spaced(values, ".6f")
 
-    def _save(self, folder: str, number: int, pixels: np.ndarray, extension: str) -> None:
-        Image.fromarray(pixels).save(encoded := io.BytesIO(), **_SAVE_OPTIONS[extension])
-        self._write(encoded.getvalue(), folder, self._name, f"{number:06}.{extension}")
+    def _record(self, number: int, label: Label, ego_from_world: np.ndarray) -> str:
+        actor, box = label.actor, ego_from_world @ label.world_from_box
+        place = {
+            "size": actor.size,
+            "centre": box[:3, 3],
+            "quat_wxyz": rotations.from_matrix(box[:3, :3]),
+            "velocity": ego_from_world[:3, :3] @ label.velocity,
+        }
+        record = {"frame": number, "track": self._track(actor), "id": actor.id, "label": actor.label}
+        return outputs.json_text(record | {k: x.round(6) for k, x in place.items()} | measures(label), None).strip()
 
-    def _write_lines(self, folder: str, lines: Iterable[str]) -> None:
-        self._write("".join(f"{line}\n" for line in lines).encode(), folder, f"{self._name}.txt")
+    def _track_of(self, label: Label) -> int:
+        return self._track(label.actor)
 
-    def _write(self, content: bytes, *parts: str) -> None:
-        """From bytes, since NumPy and Pillow do not say why a write failed."""
-        file = self.root.joinpath(*parts)
-        with outputs.writing(file):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(content)
+    def _picture_file(self, kind: str, sensor: int, number: int, extension: str) -> str:
+        return f"{camera_folder(sensor, kind)}/{self._name}/{number:06}.{extension}"
+
+    def _write_lines(self, folder: str, lines: Iterable[str], extension: str = "txt") -> None:
+        self._write(f"{folder}/{self._name}.{extension}", "".join(f"{line}\n" for line in lines).encode())
 
 
-def _spaced(values: Values, spec: str = ".12e") -> str:
-    return " ".join(format(value, spec) for value in np.ravel(values))
+def _spaced(values: Values | Sequence[float], spec: str = ".12e") -> str:
+    return " ".join(format(value, spec) for value in np.ravel(values).tolist())

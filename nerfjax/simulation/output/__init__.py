@@ -1,0 +1,1 @@
+"""What `simulate` writes: a data set, a video and a report for each variant."""
