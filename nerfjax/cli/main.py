@@ -6,6 +6,8 @@ and gets what follows `--` untouched. One that takes a list of paths has `run(fl
 """
 
 import contextlib
+import functools
+import gc
 import importlib
 import logging
 import os
@@ -14,6 +16,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterator, Sequence
+from types import ModuleType
 from typing import NoReturn
 
 from absl import flags as absl_flags
@@ -101,7 +104,7 @@ def _dispatch(arguments: list[str]) -> None:
 
 
 def _run_command(name: str, arguments: list[str]) -> None:
-    command = importlib.import_module(f"nerfjax.cli.{name}")
+    command = _import_command(f"nerfjax.cli.{name}")
     if name in _IMPORTERS:
         arguments = with_flagfiles_first(arguments)  # A flag file that is a pipe can be read only once.
         importing.import_methods(value_of("import", arguments))
@@ -125,6 +128,17 @@ def _run_command(name: str, arguments: list[str]) -> None:
         command.run(flags, wrapped or operands)
     else:
         command.run(flags)
+
+
+@functools.cache
+def _import_command(module: str) -> ModuleType:
+    """What it imports lives to the end, so the garbage collector, which tracing often sets off, need never walk it."""
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _overview() -> str:

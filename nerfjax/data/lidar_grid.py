@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.signal import find_peaks
 
 from nerfjax.data.checks import checking
 from nerfjax.data.drive import Returns, Rig, Sweep, spread
@@ -86,6 +85,8 @@ def _through(beams: np.ndarray, elevations: Sequence[float]) -> np.ndarray:
 
 def _clusters(elevations: np.ndarray) -> list[np.ndarray]:
     """Indices, from the lowest. In order of elevation, a beam ends where a few returns span far more than usual."""
+    from scipy.signal import find_peaks  # It takes longer to import than JAX.
+
     order, run = np.argsort(elevations), len(elevations) // 4000 + 1
     widths = np.log(elevations[order[run:]] - elevations[order[:-run]] + _BEAM_WIDTH)
     ends = find_peaks(np.pad(widths, 1, constant_values=np.log(_BEAM_WIDTH)), prominence=np.log(2))[0] + run // 2

@@ -31,8 +31,9 @@ class Stepper:
         self._shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (state, views))
         self._compiler = ThreadPoolExecutor(2, thread_name_prefix="compile")
         self._steps: dict[int, Future[jax.stages.Compiled]] = {}
-        self._start_compiling(capacity_for(capacity))
-        with stage(Stage.COMPILE):
+        with stage(Stage.COMPILE):  # Tracing holds Python's lock, and XLA does not. So the longer goes first.
+            first = lower_step(method, self.mesh, capacity_for(capacity), *self._shapes)
+            self._steps[capacity_for(capacity)] = self._compiler.submit(_compiled, first)
             self._refine = _compiled(lower_refinement(method, self.mesh, state))
         self.grow(capacity)
 
