@@ -22,13 +22,15 @@ VOXEL, NEIGHBOURS = 0.3, 10
 PATCHES, MATCHES = 3000, 600
 """For each sweep, and for each pair of them."""
 STRIDES = (1, 2, 5)
-TOLERANCES = (0.4, 0.3, 0.2, 0.1, 0.07, 0.05, 0.05)
+TOLERANCES = (0.4, 0.3, 0.2, 0.1, 0.05, 0.05)
 """Round by round, the distance from its plane at which a match counts half."""
 MAX_MATCH_DISTANCE, MIN_ALIGNMENT = 1.5, 0.9
 MATCH_ERROR = 0.1
 """More than a LiDAR's noise, since neighbouring matches share their errors."""
-LOG_ERROR, LOG_JITTER = np.repeat([1.0, 0.01], 3), np.repeat([0.1, 0.005], 3)
+LOG_ERROR, LOG_JITTER = np.repeat([1.0, 0.01], 3), np.repeat([0.1, 0.002], 3)
 """What is expected of a log's poses, in metres and radians: in all, and from one knot to the next."""
+JERK = 5.0
+"""Metres a second cubed. A log's positions may jitter but a vehicle does not, and few walls face along a road."""
 MIN_GAIN = 0.15
 """Unless the mismatch falls by this share, the log's poses were as good as the sweeps can tell."""
 
@@ -50,13 +52,15 @@ def align(logged: Paths, sweeps: Sequence[Measured]) -> np.ndarray:
 
     steps = scipy.sparse.kron(scipy.sparse.coo_array(np.diff(np.eye(knots), axis=0)), np.diag(1 / LOG_JITTER))
     prior = scipy.sparse.diags_array(np.tile(LOG_ERROR**-2, knots)) + steps.T @ steps
+    jerks, logged_jerks = _jerks(logged)
+    prior += jerks.T @ jerks
     for tolerance in TOLERANCES:
         jacobian, residuals = _linearize(logged.corrected(corrections[None]), clouds)
         if not len(residuals):
             return np.zeros((knots, 6))
         mismatches.append(np.minimum(np.abs(residuals), TOLERANCES[0]).mean())
         weighted = jacobian.T @ scipy.sparse.diags_array(MATCH_ERROR**-2 / (1 + (residuals / tolerance) ** 2) ** 2)
-        gradient = weighted @ residuals + prior @ corrections.ravel()
+        gradient = weighted @ residuals + prior @ corrections.ravel() + jerks.T @ logged_jerks
         corrections -= scipy.sparse.linalg.spsolve((weighted @ jacobian + prior).tocsc(), gradient).reshape(-1, 6)
 
     # Sweeps cannot tell where the whole drive lies, so on average it stays where the log has it.
@@ -64,6 +68,17 @@ def align(logged: Paths, sweeps: Sequence[Measured]) -> np.ndarray:
     mean_shift = poses.rotate(world_from_ego, corrections[:, :3]).mean(axis=0)
     corrections[:, :3] -= poses.rotate(world_from_ego.mT, mean_shift)
     return corrections * (mismatches[-1] < (1 - MIN_GAIN) * mismatches[0])
+
+
+def _jerks(logged: Paths) -> tuple[scipy.sparse.csr_array, np.ndarray]:
+    """How the corrections change the path's jerks, and what those are without them, in units of `JERK`."""
+    times, rates = logged.times, scipy.sparse.eye_array(len(logged.times), format="csr")
+    for order in range(1, 4):
+        rates = (rates[1:] - rates[:-1]) * (order / (times[order:] - times[:-order]))[:, None]
+        rates = rates.tocsr()
+    rates = scipy.sparse.kron(rates / JERK, np.eye(3))
+    shifts = scipy.sparse.block_diag(np.pad(rotations.to_matrix(logged.quats_wxyz[0]), [(0, 0), (0, 0), (0, 3)]))
+    return (rates @ shifts).tocsr(), rates @ logged.positions[0].ravel()
 
 
 def _flat_patches(sweep: Measured) -> _Cloud:
@@ -80,9 +95,10 @@ def _flat_patches(sweep: Measured) -> _Cloud:
 def _linearize(path: Paths, clouds: Sequence[_Cloud]) -> tuple[scipy.sparse.csr_array, np.ndarray]:
     """Each match's distance from its plane, and that distance's derivatives in the corrections."""
     ego, starts = path.trajectory(0), np.cumsum([0, *(len(cloud.times) for cloud in clouds)])
-    points, normals, times = map(np.concatenate, zip(*clouds, strict=True))
-    moving = ego.at(times)
-    points, normals = np.asarray(poses.transform(moving, points)), np.asarray(poses.rotate(moving, normals))
+    times = np.concatenate([cloud.times for cloud in clouds])
+    placed = [[ego.carry(x, cloud.times) for x in (cloud.points, cloud.points + cloud.normals)] for cloud in clouds]
+    points, tips = map(np.concatenate, zip(*placed, strict=True))
+    normals = tips - points
 
     def match(i: int) -> np.ndarray:
         others = [j for stride in STRIDES if (j := i + stride) < len(clouds)]
@@ -101,7 +117,9 @@ def _linearize(path: Paths, clouds: Sequence[_Cloud]) -> tuple[scipy.sparse.csr_
     for sign, index in (1, source), (-1, target):
         earlier = np.clip(np.searchsorted(ego.times, times[index]) - 1, 0, len(ego.times) - 2)
         share = (times[index] - ego.times[earlier]) / np.diff(ego.times)[earlier]
-        torque = np.cross(points[source] - moving[index, :3, 3], normal)
+        torque = np.cross(
+            points[source] - ego.positions[earlier] - share[:, None] * np.diff(ego.positions, axis=0)[earlier], normal
+        )
         for knot, weight in (earlier, 1 - share), (earlier + 1, share):
             values += [sign * weight[:, None] * poses.rotate(ego_from_world[knot], x) for x in (normal, torque)]
             columns.append(6 * knot[:, None] + np.arange(6))
