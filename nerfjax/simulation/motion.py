@@ -4,13 +4,14 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.integrate import cumulative_trapezoid
 from scipy.interpolate import PchipInterpolator
 
 from nerfjax.geometry import poses, rotations
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.trajectory import Trajectory
-from nerfjax.simulation.road import Road
-from nerfjax.simulation.scenario import Ego, Motion
+from nerfjax.simulation.road import Road, by_distance
+from nerfjax.simulation.scenario import Ego, Motion, Placing
 
 VELOCITY_SPAN = np.array([-0.05, 0, 0.05])
 """Seconds about a moment, over which its velocity is taken."""
@@ -28,26 +29,35 @@ class Choreography:
     times: np.ndarray
     zero: float
 
-    def own_clock(self, edit: Motion) -> np.ndarray:
-        """The recorded moment that a body lives through at each time."""
-        return self.zero + _seconds_lived(edit, self.times - self.zero)
+    def move(self, recorded: Trajectory, edit: Motion, height: float | None = None) -> tuple[Trajectory, np.ndarray]:
+        """Retimes it or puts it on the road, where an actor's centre is `height` up, and then displaces it.
 
-    def move(self, recorded: Trajectory, edit: Motion, height: float | None = None) -> Trajectory:
-        """Retimes it or puts it on its path, then displaces it. On a path an actor's centre is `height` up."""
-        clock = self.own_clock(edit)
+        Also gives the recorded moment that it lives through at each time.
+        """
+        clock = self.zero + _seconds_lived(edit, self.times - self.zero)
         if isinstance(edit, Ego) and edit.world_path:
-            positions, velocities = _spline(edit.world_path, clock - self.zero)
+            positions, velocities = _spline(edit.world_path, clock - self.zero, waits=bool(edit.when))
             axes = self.road.axes(positions)
             places = _steered(np.asarray(poses.from_parts(axes, positions)), poses.rotate(axes.mT, velocities))
-        elif edit.path:
-            places = self.follow(edit.path, clock, height)
+        elif edit.path or edit.at:
+            places = self.on_road(edit, clock, height)
+        elif edit.speeds:
+            way, kept = by_distance(np.asarray(recorded.poses))
+            moments, metres = np.asarray(recorded.times)[kept], np.asarray(way.times)[1:-1]
+            along = np.interp(self.zero, moments, metres) + _travelled(edit.speeds, clock - self.zero)
+            places, clock = np.asarray(way.at(along)), np.interp(along, metres, moments)
         else:
             places = _carried_on(recorded, clock)
-        return Trajectory.from_poses(self.times, self._displaced(places, edit))
+        return Trajectory.from_poses(self.times, self._displaced(places, edit)), clock
 
-    def follow(self, path: Sequence[Sequence[float]], clock: np.ndarray, height: float | None) -> np.ndarray:
-        """Along rows of seconds, ahead and left, facing the way it goes."""
-        road_places, velocities = _spline(path, clock - self.zero)
+    def on_road(self, edit: Placing, clock: np.ndarray, height: float | None) -> np.ndarray:
+        """On its `path`, or from where it is `at` along the road at its `speeds`; facing the way it goes."""
+        if edit.path:
+            road_places, velocities = _spline(edit.path, clock - self.zero, waits=bool(edit.when))
+        else:
+            speeds = edit.speeds or [(0, 0)]
+            road_places = np.array(edit.at) + np.outer(_travelled(speeds, clock - self.zero), (1, 0))
+            velocities = np.tile([next((np.sign(x) for _, x in speeds if x), 1), 0], (len(clock), 1))
         places = self.road.at(*road_places.T)
         if height is not None:
             places = self.road.grounded(places) @ poses.mount((0, 0, height))
@@ -85,12 +95,23 @@ def advanced(pose: np.ndarray, velocity: np.ndarray, seconds: np.ndarray | float
     return np.asarray(poses.from_parts(turn @ pose[..., :3, :3], pose[..., :3, 3] + moved[..., :3]))
 
 
-def last_change(edit: Motion, recorded: float) -> float:
+def last_change(edit: Placing, recorded: float) -> float:
     """The seconds after which a body only goes straight on, if its recorded track lasts so many."""
-    rows = edit.path or (edit.world_path if isinstance(edit, Ego) else None)
-    settled, track = max(edit.start + edit.duration, 0), rows[-1][0] if rows else recorded
+    rows = edit.path or edit.speeds or (edit.world_path if isinstance(edit, Ego) else None)
+    if not isinstance(edit, Motion):
+        return max(getattr(edit, "start", None) or 0, rows[-1][0] if rows else 0)
+    settled = max(edit.start + edit.duration, 0)
+    track = max(rows[-1][0], recorded * bool(edit.speeds)) if rows else recorded
     lived = float(_seconds_lived(edit, np.array(settled)))
     return settled + (max(track - lived, 0) / edit.speed if edit.speed else 0)
+
+
+def _travelled(speeds: Sequence[Sequence[float]], seconds: np.ndarray) -> np.ndarray:
+    """Metres since the first frame. The speed changes steadily from row to row, and holds before and after them."""
+    moments, values = np.array(speeds, float).T
+    corners = np.union1d(seconds, [0, *moments])
+    metres = cumulative_trapezoid(np.interp(corners, moments, values), corners, initial=0)
+    return np.asarray(metres[np.searchsorted(corners, seconds)] - metres[np.searchsorted(corners, 0)])
 
 
 def _seconds_lived(edit: Motion, elapsed: np.ndarray) -> np.ndarray:
@@ -116,12 +137,15 @@ def _carried_on(recorded: Trajectory, clock: np.ndarray) -> np.ndarray:
     return places
 
 
-def _spline(rows: Sequence[Sequence[float]], seconds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Values and rates along a curve that never overshoots its rows, and keeps its last rate past them."""
+def _spline(rows: Sequence[Sequence[float]], seconds: np.ndarray, *, waits: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Values and rates along a curve that never overshoots its rows, and keeps its last rate past them.
+
+    It does so before them too, unless it `waits` at the first.
+    """
     table = np.array(rows)
     curve, within = PchipInterpolator(table[:, 0], table[:, 1:]), seconds.clip(table[0, 0], table[-1, 0])
     rates = curve(within, 1)
-    return curve(within) + rates * (seconds - within)[:, None], rates
+    return curve(within) + rates * (seconds - within).clip(0 if waits else None)[:, None], rates
 
 
 def _steered(places: np.ndarray, velocities: Values) -> np.ndarray:

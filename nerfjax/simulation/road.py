@@ -17,25 +17,37 @@ _ABOVE_EGO, _BELOW_EGO = 0.3, 3.0  # where the road under the route is looked fo
 _LEAST_SPLATS = 5
 
 
+def by_distance(places: np.ndarray) -> tuple[Trajectory, list[int]]:
+    """A way through [n, 4, 4] poses and straight on from its ends, with metres for times; and which poses it keeps."""
+    kept = [0]
+    for index, position in enumerate(places[:, :3, 3]):
+        if np.linalg.norm(position - places[kept[-1], :3, 3]) >= _LEAST_STEP:
+            kept.append(index)
+    before, after = places[0] @ poses.mount((-_REACH, 0, 0)), places[kept[-1]] @ poses.mount((_REACH, 0, 0))
+    route = np.array([before, *places[kept], after])
+    steps = np.linalg.norm(np.diff(route[:, :3, 3], axis=0), axis=1)
+    return Trajectory.from_poses(np.cumsum([-_REACH, *steps]), route), kept
+
+
 class Road:
     """`ahead` is 0 at the first frame."""
 
     def __init__(self, drive: Drive) -> None:
         self._drive = drive
         recorded = np.asarray(drive.ego.at(drive.times))
-        kept = [recorded[0]]
-        for pose in recorded[1:]:
-            if np.linalg.norm(pose[:3, 3] - kept[-1][:3, 3]) >= _LEAST_STEP:
-                kept.append(pose)
-        route = np.array([kept[0] @ poses.mount((-_REACH, 0, 0)), *kept, kept[-1] @ poses.mount((_REACH, 0, 0))])
-        steps = np.linalg.norm(np.diff(route[:, :3, 3], axis=0), axis=1)
-        self._route = Trajectory.from_poses(np.cumsum([-_REACH, *steps]), route)
-        self._nearest, self._driven = KDTree(route[1:-1, :3, 3]), np.vstack([route[1:-1], recorded[-1:]])[:, :3, 3]
+        self._route, kept = by_distance(recorded)
+        self._nearest, self._driven = KDTree(recorded[kept, :3, 3]), recorded[[*kept, -1], :3, 3]
 
     def at(self, ahead: np.ndarray, left: np.ndarray) -> np.ndarray:
         """[n, 4, 4] where the ego would be there, facing along the route."""
         aside = np.outer(left, (0, 1, 0))
         return np.asarray(self._route.at(ahead) @ poses.mount(aside, np.zeros_like(aside)))
+
+    def place_of(self, point: np.ndarray) -> tuple[float, float]:
+        """Its `ahead` and `left`."""
+        nearest = 1 + self._nearest.query(point)[1]
+        ahead, left, _ = poses.transform(poses.invert(self._route.poses[nearest]), point)
+        return float(self._route.times[nearest] + ahead), float(left)
 
     def axes(self, points: np.ndarray) -> np.ndarray:
         """[n, 3, 3] ahead, left and up, as columns, where the route passes nearest to each point."""
@@ -64,12 +76,13 @@ class Road:
     def grounded(self, places: np.ndarray) -> np.ndarray:
         """Poses from `at`, lowered to the road's surface."""
         tree, usual = self._surface, self.level
-        heights = np.full(len(places), usual)
-        for index, place in enumerate(places):
+        distinct, which = np.unique(places, axis=0, return_inverse=True)
+        heights = np.full(len(distinct), usual)
+        for index, place in enumerate(distinct):
             near = tree.data[tree.query_ball_point(place[:3, 3] + usual * place[:3, 2], _UNDERFOOT)]
             if len(near) >= _LEAST_SPLATS:
                 heights[index] = np.median((near - place[:3, 3]) @ place[:3, 2])
-        return places @ poses.mount(np.outer(heights, (0, 0, 1)), np.zeros((len(places), 3)))
+        return places @ poses.mount(np.outer(heights[which], (0, 0, 1)), np.zeros((len(places), 3)))
 
     def beside(self, points: np.ndarray) -> np.ndarray:
         """[n, 4, 4] the recorded pose that is nearest to each point."""

@@ -5,7 +5,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -19,17 +19,57 @@ from nerfjax.simulation.schema import number, read_table
 Triple = tuple[float, float, float]
 MOST_VARIANTS = 10_000  # KITTI's sequences have four digits
 MOST_FRAMES = 100_000
+EGO = "ego"
+_FASTEST = 150
 _WORKED = Path(__file__).parent / "scenarios"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Motion:
+class Trigger:
+    distance: float | None = number(None, 0.01, unit="metres")
+    time_to_collision: float | None = number(None, 0.01, 3600, "seconds")
+    between: tuple[int | str, int | str] | None = number(None, 0, MAX_ACTOR_ID)
+
+    def __post_init__(self) -> None:
+        if not _at_most_one(self, "distance", "time_to_collision"):
+            raise InputError("give distance or time_to_collision")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Placing:
+    """What the ego, actors and obstacles all take."""
+
+    at: tuple[float, float] | None = number(None, unit="metres")
+    path: tuple[Triple, ...] | None = None
+    speeds: tuple[tuple[float, float], ...] | None = None
+    relative_to: int | str | None = number(None, 0, MAX_ACTOR_ID)
+    when: Trigger | None = None
+
+    def __post_init__(self) -> None:
+        _check_rows("path", self.path)
+        _check_rows("speeds", self.speeds, least=1)
+        _at_most_one(self, "path", "speeds")
+        if not _at_most_one(self, "at", "path") and self.relative_to is not None:
+            raise InputError("relative_to says where at or path is measured from, so give one of those")
+        if any(abs(speed) > _FASTEST for _, speed in self.speeds or ()):
+            raise InputError(f"speeds are rows of seconds and metres a second, of which {_FASTEST} is the most")
+
+    def delayed(self, seconds: float) -> Self:
+        """With all of its times so much later."""
+        return dataclasses.replace(self, path=_added(self.path, seconds, 0, 0), speeds=_added(self.speeds, seconds, 0))
+
+    def offset(self, ahead: float, left: float) -> Self:
+        at = self.at and (self.at[0] + ahead, self.at[1] + left)
+        return dataclasses.replace(self, at=at, path=_added(self.path, 0, ahead, left))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Motion(Placing):
     """Changes how the ego or an actor moves."""
 
     speed: float = number(1.0, 0, 100)
     initial_speed: float = number(1.0, 0, 100)
     delay: float = number(0.0, -3600, 3600, "seconds")
-    path: tuple[Triple, ...] | None = None
     shift: float = number(0.0, unit="metres")
     move: Triple = number((0.0, 0.0, 0.0), unit="metres")
     turn: float = number(0.0, -360, 360, "degrees")
@@ -37,9 +77,14 @@ class Motion:
     duration: float = number(0.0, 0, unit="seconds")
 
     def __post_init__(self) -> None:
-        _check_path("path", self.path)
-        if self.initial_speed != 1 and not (self.start or self.duration):
+        super().__post_init__()
+        if self.initial_speed != 1 and not (self.start or self.duration or self.when):
             raise InputError("initial_speed holds until start, so give start or duration; or use speed")
+        if (self.speeds or self.at) and (self.speed, self.initial_speed, self.delay) != (1, 1, 0):
+            raise InputError("speed, initial_speed and delay retime a track or a path. With at or speeds, use speeds")
+
+    def delayed(self, seconds: float) -> Self:
+        return dataclasses.replace(super().delayed(seconds), start=self.start + seconds)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,8 +95,12 @@ class Ego(Motion):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_path("world_path", self.world_path)
-        _at_most_one(self, "path", "world_path")
+        _check_rows("world_path", self.world_path)
+        for other in ("path", "at", "speeds"):
+            _at_most_one(self, other, "world_path")
+
+    def delayed(self, seconds: float) -> Self:
+        return dataclasses.replace(super().delayed(seconds), world_path=_added(self.world_path, seconds, 0, 0, 0))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -66,13 +115,11 @@ class ActorEdit(Motion):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Obstacle:
+class Obstacle(Placing):
     shape: Literal["box", "cylinder", "cone", "sphere"] | None = None
     splats: str | None = None
     run: str | None = None
     actor: int | str | None = number(None, 0, MAX_ACTOR_ID)
-    at: tuple[float, float] | None = number(None, unit="metres")
-    path: tuple[Triple, ...] | None = None
     lift: float = number(0.0, unit="metres")
     turn: float = number(0.0, -360, 360, "degrees")
     start: float | None = number(None, unit="seconds")
@@ -84,7 +131,7 @@ class Obstacle:
     crop: tuple[Triple, Triple] | None = None
 
     def __post_init__(self) -> None:
-        _check_path("path", self.path)
+        super().__post_init__()
         for names in (("shape", "splats", "run"), ("at", "path")):
             if not _at_most_one(self, *names):
                 raise InputError(f"give one of {', '.join(names)}")
@@ -97,6 +144,17 @@ class Obstacle:
         for name in ("color", *allowed["run"]):
             if getattr(self, name) is not None and name not in allowed[source]:
                 raise InputError(f"{name} does not go with {source}, which takes {', '.join(allowed[source])}")
+        if self.when and not self.when.between and self.relative_to is not None and self._appears:
+            raise InputError("it has no place until it appears, so give when the two that it is `between`")
+
+    def delayed(self, seconds: float) -> Self:
+        start = (self.start or 0) + seconds if self._appears else None
+        return dataclasses.replace(super().delayed(seconds), start=start)
+
+    @property
+    def _appears(self) -> bool:
+        """A trigger sets it moving, if it moves, and else makes it appear."""
+        return self.start is not None or not (self.path or self.speeds)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -175,6 +233,11 @@ class Edits:
     weather: Weather = dataclasses.field(default_factory=Weather)
     light: Light = dataclasses.field(default_factory=Light)
 
+    def tables(self) -> dict[str, Placing]:
+        """By their keys."""
+        actors = {f"actors[{i}]": x for i, x in enumerate(self.actors)}
+        return {EGO: self.ego, **actors, **{f"obstacles[{i}]": x for i, x in enumerate(self.obstacles)}}
+
 
 class Scenario:
     """A checked TOML file, a worked scenario's name, or the same as a dict.
@@ -225,6 +288,11 @@ def _at_most_one(table: object, *names: str) -> bool:
     return bool(given)
 
 
-def _check_path(name: str, rows: tuple[tuple[float, ...], ...] | None) -> None:
-    if rows is not None and (len(rows) < 2 or (np.diff([row[0] for row in rows]) <= 0).any()):
-        raise InputError(f"{name} needs two rows or more, each beginning with a time later than the one before")
+def _check_rows(name: str, rows: tuple[tuple[float, ...], ...] | None, least: int = 2) -> None:
+    if rows is not None and (len(rows) < least or (np.diff([row[0] for row in rows]) <= 0).any()):
+        count = "two rows" if least == 2 else "a row"
+        raise InputError(f"{name} needs {count} or more, each beginning with a time later than the one before")
+
+
+def _added(rows: Any, *amounts: float) -> Any:
+    return rows and tuple(map(tuple, np.add(rows, amounts).tolist()))

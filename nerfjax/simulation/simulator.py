@@ -33,6 +33,7 @@ from nerfjax.simulation.road import Road
 from nerfjax.simulation.scenario import Edits, Scenario
 from nerfjax.simulation.sensing import Measured, Moment, Request
 from nerfjax.simulation.staging import LONGEST_WAIT, Origin, Staging, last_event, stage
+from nerfjax.simulation.triggers import Director
 from nerfjax.training.run import Run
 
 Sensors = str | Iterable[str] | Mapping[str, Camera | Lidar]
@@ -75,6 +76,7 @@ class Simulator:
         ego: its path.
         rig: its sensors.
         actors: its traffic, with clones and obstacles.
+        triggered: by id or "ego", the time at which each `when` is met. Steps with poses change it, and `actors`.
     """
 
     times: np.ndarray
@@ -82,6 +84,7 @@ class Simulator:
     rig: Rig
     actors: tuple[Actor, ...]
     edits: Edits
+    triggered: dict[ActorId, float]
 
     def __init__(
         self, run: Run | str | os.PathLike[str], scenario: str | os.PathLike[str] | Mapping[str, Any] | None = None
@@ -94,17 +97,18 @@ class Simulator:
         self._drive, self._road = drive, Road(drive)
         self._props = Props(self._scenario.folder, len(drive.model.graph.pool.slots.sh))
         self.variants = self._scenario.variants
-        for variant in range(1, self.variants):
-            self._stage(variant)
         self._until = max(last_event(drive, self._scenario.variant(variant)) for variant in range(self.variants))
+        for variant in range(1, self.variants):
+            self._direct(variant)
         self.reset()
 
     def reset(self, variant: int = 0) -> None:
         """Begins an episode. Variants share their compiled programs, unless a sensor's size or lens differs."""
         if not 0 <= variant < self.variants:
             raise InputError(f"variant must be from 0 to {self.variants - 1}, not {variant}")
-        staging = self._stage(variant, self._until)
-        self.edits, self.times, self._entropy = staging.edits, staging.times, (staging.edits.seed, variant)
+        self.edits, self._director = self._direct(variant)
+        self._director.rehearse()
+        staging, self._entropy = self._director.staging, (self.edits.seed, variant)
         self._steps: list[_Step] = []  # the last two, at different times
         self._show(staging)
         self.mount(staging.rig)
@@ -146,6 +150,10 @@ class Simulator:
             pose, speed = self._ego_state(time, world_from_ego, velocity, before)
             posing = self._posing(time, actors, before)
         firings = self._firings(sensors, time, before.time if before and sensors is None else -np.inf)
+        last = self._steps[-1].time if self._steps else -np.inf
+        self._director.follow(time, last, None if world_from_ego is None else (pose, speed), posing)
+        if self._director.staging is not self._staging:
+            self._show(self._director.staging)
         self._steps = [*filter(None, [before]), _Step(time, pose.copy(), speed.copy(), posing)]
 
         started = []  # All are set going before any is waited for.
@@ -192,13 +200,14 @@ class Simulator:
             "seed": self._scenario.seed,
         }
 
-    def _stage(self, variant: int, until: float = -np.inf) -> Staging:
-        edits = self._scenario.variant(variant)
+    def _direct(self, variant: int) -> tuple[Edits, Director]:
+        edits, scene = self._scenario.variant(variant), (self._drive, self._road, self._props)
         with blaming(self._scenario.name + f", variant {variant}" * (self.variants > 1)):
-            return stage(self._drive, self._road, self._props, edits, until)
+            return edits, Director(edits, lambda cued, event: stage(*scene, cued, self._until, event))
 
     def _show(self, staging: Staging) -> None:
-        self._staging, self.ego, self.actors = staging, staging.ego, staging.actors
+        self._staging, self.times, self.ego, self.actors = staging, staging.times, staging.ego, staging.actors
+        self.triggered = self._director.triggered
         self._traffic, self._atmosphere = jax.device_put((staging.traffic, staging.atmosphere))
         # All at once, since a GPU would wait for each.
         self._plan = dict(zip(self.times.tolist(), zip(*self._follow(self.times), strict=True), strict=True))

@@ -24,7 +24,7 @@ from nerfjax.simulation.obstacles import Props
 from nerfjax.simulation.posing import Body, Overrides
 from nerfjax.simulation.rig import Schedule, edit_rig, schedules
 from nerfjax.simulation.road import Road
-from nerfjax.simulation.scenario import ActorEdit, Edits, Obstacle
+from nerfjax.simulation.scenario import EGO, ActorEdit, Edits, Obstacle
 from nerfjax.simulation.weather import Atmosphere
 
 Origin = Literal["labelled", "found", "extrapolated", "scenario", "unknown"]
@@ -91,7 +91,7 @@ class Traffic:
 class Staging:
     """All but `traffic` is in the input's world, on the log's clock. `actors` includes clones and obstacles.
 
-    `bodies` has them all by id, even those that the scenario never shows.
+    `bodies` has them all by id, even those that the scenario never shows. `ids` says whom each of its tables moves.
     """
 
     edits: Edits
@@ -103,6 +103,7 @@ class Staging:
     schedules: dict[tuple[str, str], Schedule]
     actors: tuple[Actor, ...]
     bodies: dict[ActorId, Body]
+    ids: dict[str, ActorId]
     origins: dict[ActorId, Callable[[np.ndarray], list[Origin]]]
     traffic: Traffic
     atmosphere: Atmosphere
@@ -126,18 +127,20 @@ class _Node(NamedTuple):
 def last_event(drive: Drive, edits: Edits) -> float:
     """The time of the last frame, or of the last change that the scenario makes, which `step` may still reach."""
     zero, last_frame = drive.times[0], _frame_times(drive.times, edits)[-1]
-    changes = [last_change(edit, float(drive.ego.times[-1] - zero)) for edit in (edits.ego, *edits.actors)]
-    changes += [max(x.start or 0, x.path[-1][0] if x.path else 0) for x in edits.obstacles]
+    recorded = float(drive.ego.times[-1] - zero)
+    changes = [last_change(x, recorded) + bool(x.when) * (last_frame - zero) for x in edits.tables().values()]
     return float(np.clip(zero + max(changes), last_frame, last_frame + LONGEST_WAIT))
 
 
-def stage(drive: Drive, road: Road, props: Props, edits: Edits, until: float = -np.inf) -> Staging:
+def stage(drive: Drive, road: Road, props: Props, edits: Edits, until: float, event: float) -> Staging:
     """Raises `InputError`, naming the key, for whatever the scenario asks that this drive cannot give.
 
-    Paths are exact through the frames, and `until` then.
+    Paths are exact through the frames, and `until` then. After a later `event` they are exact for as long again.
     """
     times = _frame_times(drive.times, edits)
-    moves = Choreography(road, _knots(drive, max(times[-1], until)), float(times[0]))
+    moves = Choreography(
+        road, _knots(drive, max(times[-1], until), event if event > times[-1] else -np.inf), float(times[0])
+    )
     changed, clones = _sort_edits(drive, edits)
     nodes = [_actor(drive, moves, actor, changed.get(actor.id, ActorEdit(id=actor.id))) for actor in drive.actors]
     first_id, cloned, obstacles = max((actor.instance for actor in drive.actors), default=0) - len(nodes), [], []
@@ -176,17 +179,20 @@ def stage(drive: Drive, road: Road, props: Props, edits: Edits, until: float = -
         tuple(cloned),
         max(stop - start for start, stop in spans) if spares else 0,
     )
+    added = iter([*bodies][len(drive.actors) :])
+    ids = [EGO, *(next(added) if edit.clone else edit.id for edit in edits.actors), *added]
     rig = edit_rig(_as_trained(drive), edits)
     return Staging(
         edits=edits,
         times=times,
         road=road,
-        ego=moves.move(drive.ego, edits.ego),
+        ego=moves.move(drive.ego, edits.ego)[0],
         vehicle=Vehicle(road, edits.ego),
         rig=rig,
         schedules=schedules(rig, edits, times),
         actors=tuple(x for x in shown if x),
         bodies=bodies,
+        ids=dict(zip(edits.tables(), ids, strict=True)),
         origins={node.actor.id: node.origins for node in nodes if node.present.any()},
         traffic=traffic,
         atmosphere=Atmosphere.of(edits.weather, edits.light),
@@ -205,11 +211,14 @@ def _frame_times(recorded: np.ndarray, edits: Edits) -> np.ndarray:
     return np.append(recorded, recorded[-1] + step * np.arange(1, count - len(recorded) + 1))[:count]
 
 
-def _knots(drive: Drive, end: float) -> np.ndarray:
-    """The model's own, so that what is not edited moves exactly as it was trained to, and more past `end`."""
+def _knots(drive: Drive, end: float, event: float) -> np.ndarray:
+    """The model's own, so that what is not edited moves exactly as it was trained to, and more past `end`.
+
+    Those others move on to begin just before a later `event`, so that their number stays.
+    """
     own = np.asarray(drive.ego.times)
-    more = 2 + int(max(end - own[-1], 0) / _KNOT_SECONDS)
-    added = own[-1] + _KNOT_SECONDS * np.arange(1, more + -more % _KNOTS_ROUNDING + 1)
+    more = 4 + int(max(end - own[-1], 0) / _KNOT_SECONDS)
+    added = max(own[-1], event - 2 * _KNOT_SECONDS) + _KNOT_SECONDS * np.arange(1, more + -more % _KNOTS_ROUNDING + 1)
     return np.concatenate([own, added, added[-1] + _LATE_KNOTS])
 
 
@@ -239,16 +248,17 @@ def _sort_edits(drive: Drive, edits: Edits) -> tuple[dict[ActorId, ActorEdit], l
 
 
 def _actor(drive: Drive, moves: Choreography, actor: Actor, edit: ActorEdit) -> _Node:
-    """A track that reaches an end of the log goes on past it, and an actor on a path is there throughout."""
-    path, clock = moves.move(actor.trajectory, edit, actor.size[2] / 2), moves.own_clock(edit)
+    """A track that reaches an end of the log goes on past it, and one that the scenario lays is there throughout."""
+    path, clock = moves.move(actor.trajectory, edit, actor.size[2] / 2)
+    scripted = bool(edit.path or edit.at or edit.speeds)
     (born, dies), (first, last) = actor.lifetime, np.asarray(actor.trajectory.times)[[0, -1]]
     present = ((clock >= first - _TOLERANCE) | (born <= drive.times[0])) & (
         (clock <= last + _TOLERANCE) | (dies >= drive.times[-1])
     )
     stays = moves.times < moves.zero + edit.start + _TOLERANCE if edit.start > 0 else False
-    present = (present | bool(edit.path)) & (stays if edit.remove else True)
+    present = (present | scripted) & (stays if edit.remove else True)
     edited = dataclasses.replace(actor, trajectory=path)
-    if edit.path:
+    if scripted:
         return _Node(edited, present, clock)
 
     def origins(times: np.ndarray) -> list[Origin]:
@@ -265,10 +275,7 @@ def _actor(drive: Drive, moves: Choreography, actor: Actor, edit: ActorEdit) -> 
 
 def _obstacle(props: Props, moves: Choreography, obstacle: Obstacle, number: int) -> tuple[Slots, _Node]:
     prop = props.make(obstacle)
-    if obstacle.path:
-        places = moves.follow(obstacle.path, moves.times, height=0.0)
-    else:
-        places = moves.road.grounded(moves.road.at(*np.array(obstacle.at)[:, None])).repeat(len(moves.times), axis=0)
+    places = moves.on_road(obstacle, moves.times, height=0.0)
     standing = poses.mount((0, 0, obstacle.lift + prop.size[2] / 2), (0, 0, np.radians(obstacle.turn)))
     actor = Actor(number, prop.label, prop.size, Trajectory.from_poses(moves.times, places @ standing))
     present = moves.times >= (-np.inf if obstacle.start is None else moves.zero + obstacle.start - _TOLERANCE)

@@ -171,7 +171,7 @@ def test_a_splat_files_box_leaves_out_haze_and_shadow_and_can_be_set(tmp_path):
     simulator = Simulator(RUN, {"obstacles": [car, car | {"size": [4.4, 1.9, 2]}]})
     *_, fitted, given = simulator.actors
     assert fitted.size == pytest.approx([4, 2, 1.5], abs=0.03) and given.size.tolist() == [4.4, 1.9, 2]
-    traffic = simulator._stage(0).traffic
+    traffic = simulator._staging.traffic
     heights = [x.means[2] + traffic.paths.positions[i - 2, 0, 2] for i, x in enumerate(traffic.obstacles)]
     np.testing.assert_allclose(*heights, atol=1e-4)  # The splats stay on the road.
 
