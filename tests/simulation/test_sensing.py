@@ -336,6 +336,16 @@ def test_the_command_writes_nuscenes_and_says_what_went_wrong(tmp_path, capsys):
         checked.append(channel)
         assert np.median(local[:, :2], axis=0) == pytest.approx([-0.5, 0], abs=0.08)
     assert checked == ["CAM_FRONT", "LIDAR_TOP"]
+    capture, simulator = load_capture(f"{out}:scene-0001"), Simulator(RUN, tmp_path / "s.toml")
+    seen = simulator.step(simulator.times[1])
+    photo = [x.camera for x in capture.frames if x.camera.sensor == 0][1]
+    np.testing.assert_allclose(photo.world_from_camera, seen.cameras["front"].camera.world_from_camera, atol=1e-4)
+    np.testing.assert_allclose(photo.intrinsics, seen.cameras["front"].camera.intrinsics)
+    turn = Sweep("", seen.lidars["top"].lidar, seen.lidars["top"].returns()).scan(simulator.ego)
+    np.testing.assert_allclose(
+        np.sort(capture.sweeps[1].scan(capture.ego).points, 0), np.sort(turn.points, 0), atol=1e-3
+    )
+    assert {x.id for x in capture.actors} == {x.id for x in seen.actors}
 
 
 class Stopped(BaseException):
