@@ -138,6 +138,16 @@ def claiming(folder: Path) -> Iterator[None]:
         yield
 
 
+def take_turn(descriptor: int, other: str) -> None:
+    """Locks an open file or folder until it is closed, waiting for the `other` process if that has it."""
+    with contextlib.suppress(OSError):  # Some clusters' file systems have no locks.
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            logger.info(f"Waiting for {other}.")
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+
+
 def spare(paths: Iterable[Path], inputs: Iterable[Pathlike]) -> None:
     """Refuses `paths` that are among `inputs`. `file` and `files` do this by themselves."""
     at_risk = {_identity(place): path for path in paths if path.exists() for place in (path, *path.resolve().parents)}

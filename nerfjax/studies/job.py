@@ -1,10 +1,7 @@
 """One run of a sweep, as a process. Its files alone say how it went, so any launcher can be followed by another."""
 
-import contextlib
 import dataclasses
-import fcntl
 import json
-import logging
 import os
 import re
 import shlex
@@ -15,8 +12,6 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from nerfjax.runtime import outputs
-
-logger = logging.getLogger(__name__)
 
 _PROMPT = "$ "
 
@@ -60,12 +55,7 @@ class Job:
         with outputs.writing(self.log):
             self.log.parent.mkdir(parents=True, exist_ok=True)
             log = self.log.open("a", buffering=1, encoding="utf-8", errors="replace")
-        with contextlib.suppress(OSError):  # Some clusters' file systems have no locks.
-            try:
-                fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                logger.info(f"Waiting for the process that has {self.name} to end.")
-                fcntl.flock(log, fcntl.LOCK_EX)
+        outputs.take_turn(log.fileno(), f"the process that has {self.name} to end")
         return log
 
     def begin_attempt(self, log: TextIO) -> None:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -150,8 +150,7 @@ class Run:
 
     @functools.cached_property
     def _renderer(self) -> AnySizeRenderer:
-        environment.enable_compilation_cache()
-        return AnySizeRenderer.of(self._method.render, self._model, self._history.capacity)
+        return self._renderer_of(self._method.render)
 
     @functools.cached_property
     def _photographer(self) -> Render:
@@ -159,7 +158,11 @@ class Run:
 
     @functools.cached_property
     def _channel_renderer(self) -> AnySizeRenderer:
-        return AnySizeRenderer.of(self._method.render_channels, self._model, self._history.capacity)
+        return self._renderer_of(self._method.render_channels)
+
+    def _renderer_of(self, render: Callable[..., Any]) -> AnySizeRenderer:
+        environment.enable_compilation_cache()
+        return AnySizeRenderer.of(render, self._model, self._history.capacity)
 
     def _in_scene(self, camera: Camera) -> Camera:
         if self._record.first_format < 3:

@@ -108,12 +108,7 @@ def _scratch_in(folder: Path) -> Iterator[Path]:
 def _taking_turns(source: Path) -> Iterator[None]:
     """Of the processes of a run or a sweep, one poses and the others wait for it."""
     with _opened(source) as descriptor:
-        with contextlib.suppress(OSError):  # Some clusters' file systems have no locks.
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                logger.info(f"Waiting for another process that is posing {source}.")
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        outputs.take_turn(descriptor, f"another process that is posing {source}")
         yield
 
 
