@@ -1,9 +1,11 @@
-"""How close is a drive's camera depth to the truth, at its held-out frames?
+"""How close is a camera's depth to the ray-traced truth of `demo-street`, at its held-out frames?
 
-    python -m experiments.camera_depth --run=runs/street
+    python -m experiments.camera_depth --out=runs/depth [--steps=450] [--streets=walls=white,sky=evening]
 
-For `demo-street` the truth is ray-traced. For a log it is the nearest held-out sweep, projected into each photo.
+It trains one run for each of the street's settings.
 """
+
+from pathlib import Path
 
 import numpy as np
 from absl import app, flags, logging
@@ -11,55 +13,40 @@ from absl import app, flags, logging
 import nerfjax
 from nerfjax.data.capture import Capture
 from nerfjax.data.demo.street import NAME, Street, StreetConfig
-from nerfjax.geometry.camera import Camera
-from nerfjax.methods.drive.start.backdrop import project_points
-from nerfjax.training.record import Record
+from nerfjax.methods.drive.trained import Drive
 
-NEAR = 10.0
-"""Metres. What is within this, in the lowest quarter of a picture, is mostly road."""
+STREETS = ["sky=clear", "walls=white", "sky=overcast", "sky=evening"]
 
 
-def projected_sweep(capture: Capture, camera: Camera) -> np.ndarray:
-    """The least depth of a return in each pixel, and NaN where there is none."""
-    assert capture.ego is not None
-    sweep = min(capture.held_out_sweeps, key=lambda sweep: abs(float(sweep.lidar.time - camera.time)))
-    pixels, depths, inside = project_points(camera, sweep.scan(capture.ego).points)
-    image, (column, row) = np.full((camera.height, camera.width), np.nan), pixels[inside].astype(int).T
-    np.fmin.at(image, (row, column), depths[inside])
-    return image
-
-
-def score(run: nerfjax.Run, capture: Capture) -> dict[str, float]:
+def score(drive: Drive, street: Street, capture: Capture) -> dict[str, float]:
     """A surface that gets no depth is wrong by all of its own."""
-    street = Street.build(StreetConfig.parse(capture.source)) if capture.format == NAME and capture.source else None
-    drive, pairs = run.scene(), []
+    pairs = []
     for frame in capture.held_out_frames:
-        camera = frame.camera.downscaled(run.downscale).without_lens()
-        if street:
-            truth = street.photograph(street.true_camera(frame).downscaled(run.downscale), sharp=True).depth
-        else:
-            truth = projected_sweep(capture, camera)
-        is_low = np.indices(truth.shape)[0] >= camera.height * 3 // 4
-        drawn = drive.render(drive.refined(camera))
-        pairs.append(np.stack([np.where(drawn.alpha > 0.5, drawn.depth, 0), truth, is_low]).reshape(3, -1))
-    ours, true, low = np.hstack(pairs)
+        drawn = drive.render(drive.refined(frame.camera))
+        truth = street.photograph(street.true_camera(frame), sharp=True).depth
+        pairs.append(np.stack([np.where(np.asarray(drawn.alpha) > 0.5, drawn.depth, 0), truth]).reshape(2, -1))
+    ours, true = np.hstack(pairs)
     errors, surface = np.abs(ours - true), true > 0
-    scores = {
-        "median error (m)": np.median(errors[surface]),
-        "on the near road (m)": np.median(errors[surface & (true < NEAR) & (low > 0)]),
-        "within 5%": np.mean(errors[surface] < 0.05 * true[surface]),
-        "surfaces with no depth": np.mean(ours[surface] == 0),
+    return {
+        "median error (m)": float(np.median(errors[surface])),
+        "within 5%": float(np.mean(errors[surface] < 0.05 * true[surface])),
+        "surfaces with no depth": float(np.mean(ours[surface] == 0)),
+        "sky with a depth": float(np.mean(ours[~surface] > 0)),
     }
-    return scores | ({"sky with a depth": np.mean(ours[true == 0] > 0)} if street else {})
 
 
 def main(_: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
-    run = nerfjax.Run(flags.FLAGS.run)
-    for name, value in score(run, nerfjax.load_capture(Record.read(run.folder).find_data() or "")).items():
-        print(f"{name}: {value:.3f}")
+    given = flags.FLAGS
+    for setting in given.streets:
+        street = Street.build(StreetConfig.parse(f"{NAME}:{setting}"))
+        capture, config = street.capture(), nerfjax.TrainConfig(steps=given.steps)
+        run = nerfjax.train(capture, Path(given.out, setting), config, resume=True, show_progress=False)
+        print(setting, *(f"{name}: {x:.3f}" for name, x in score(run.scene(), street, capture).items()), sep="; ")
 
 
 if __name__ == "__main__":
-    flags.DEFINE_string("run", None, "Of a drive with held-out frames and sweeps.", required=True)
+    flags.DEFINE_string("out", None, "The folder for the runs.", required=True)
+    flags.DEFINE_integer("steps", 450, "Of each run.")
+    flags.DEFINE_list("streets", STREETS, "A setting of demo-street for each run.")
     app.run(main)

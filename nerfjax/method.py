@@ -279,7 +279,9 @@ class Method(abc.ABC):
         """Masks, by name, of the parts of a held-out view that are scored apart. Both are in the input's world."""
         return {}
 
-    def more_scores(self, params: Any, aux: Any, capture: Capture) -> dict[str, Any]:
+    def more_scores(
+        self, params: Any, aux: Any, capture: Capture, render: Callable[[Camera], Rendering], downscale: int
+    ) -> dict[str, Any]:
         """Further entries for `metrics.json`, from arrays on the host."""
         return {}
 

@@ -33,6 +33,7 @@ class Slots(NamedTuple):
         surface: what a LiDAR sees; see `pallas_kernels.project.HalfTurn`.
         screen, blend: zeros, which are there for their gradients; see `Strategy.gradients`.
         own: by name, what a subclass of the method learns.
+        visibility: zeros too. Their gradient is 1 where the step's photo shows the splat, and else 0.
     """
 
     means: Any
@@ -44,6 +45,7 @@ class Slots(NamedTuple):
     screen: Any = None
     blend: Any = None
     own: Mapping[str, Any] = {}
+    visibility: Any = None
 
     @classmethod
     def of(cls, gaussians: Gaussians, coefficients: int, surface: Any = None) -> "Slots":
@@ -186,11 +188,12 @@ class GaussianPool(NamedTuple):
         return cls(_joined(*parts), np.repeat(first + np.arange(len(nodes), dtype=np.int32), sizes // BLOCK))
 
     def with_nodes(self, nodes: Sequence[Slots], first: int) -> "GaussianPool":
-        """Adds them after its own, of which there are `first`."""
+        """Adds them after its own, of which there are `first`. Their notes are 0."""
         if not nodes:
             return self
         added = GaussianPool.of_nodes(nodes, first=first)
-        return GaussianPool(*_joined((Slots(*self.slots[:6]), self.nodes), added[:2]))
+        notes = {name: np.zeros((*x.shape[:-1], added.size), x.dtype) for name, x in self.notes.items()}
+        return GaussianPool(*_joined((Slots(*self.slots[:6]), self.nodes, dict(self.notes)), (*added[:2], notes)))
 
     def divisible_by(self, devices: int) -> "GaussianPool":
         """On the host: adds unused slots, so that each device can take as many of every node."""

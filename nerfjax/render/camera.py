@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, ArrayLike, Float, Int
 
@@ -15,7 +16,7 @@ from nerfjax.geometry import lens
 from nerfjax.geometry.camera import Camera
 from nerfjax.method import Rendering
 from nerfjax.render import rasterize
-from nerfjax.render.depth import blend_depth, solid_logits
+from nerfjax.render.depth import depth_of, depth_planes
 from nerfjax.render.rasterize import Viewpoint
 from nerfjax.runtime.capacity import capacity_for
 from nerfjax.scene.graph import Snapshot
@@ -47,7 +48,10 @@ ON_A_VEHICLE = Optics(near=0.3, tight_frustum=True)
 
 
 class Picture(NamedTuple):
-    """A `Rendering`, the instance id of what each pixel mostly sees (None without nodes), and further channels."""
+    """A `Rendering`, the instance id of what each pixel mostly sees (None without nodes), and further channels.
+
+    `support`, for a drive, is the share of each pixel that shows what a training photo showed.
+    """
 
     rgb: Float[Array, "height width 3"]
     depth: Float[Array, "height width"]
@@ -55,6 +59,7 @@ class Picture(NamedTuple):
     instances: Int[Array, "height width"]
     overflow: Int[Array, ""]
     channels: Mapping[str, Array]
+    support: Float[Array, "height width"]
 
     def rendering(self) -> Rendering:
         return Rendering(self.rgb, self.depth, self.alpha, self.overflow)
@@ -109,34 +114,37 @@ def render_camera(
     """Over the scene's sky, or else `background`. `twist` is the camera's own. `channels` are [slots, any]."""
     pinhole, warp = (camera, None) if camera.lens == "pinhole" else covering_pinhole(camera)
     sensor, viewpoint = optics.of(pinhole, twist)
-    snapshot = jax.tree.map(jnp.asarray, snapshot)
-    pool, has_surface = snapshot.pool, snapshot.pool.slots.surface is not None
-
-    solid = pool.updated(opacity_logits=solid_logits(pool)) if has_surface else pool
-    binned, colors = rasterize.project(snapshot._replace(pool=solid), sensor, viewpoint, implementation)
-    bins, splats = rasterize.bin_splats(binned, sensor, capacity, implementation), binned
-    if has_surface:  # Depth is blended apart, through the same bins.
-        share = jnp.exp(jax.nn.log_sigmoid(pool.slots.opacity_logits) - jax.nn.log_sigmoid(solid.slots.opacity_logits))
-        splats = binned._replace(opacities=share * binned.opacities)
-    features = colors, rasterize.node_bits(snapshot), dict(channels)
-    (rgb, bits, blended), alpha, depth_sum = rasterize.blend(
-        splats, features, bins, sensor, implementation, with_depth=not has_surface
+    snapshot = jax.tree.map(jnp.asarray, snapshot).without_traces()
+    splats, colors = rasterize.project(snapshot, sensor, viewpoint, implementation)
+    bins, sky = rasterize.bin_splats(splats, sensor, capacity, implementation), snapshot.sky
+    of_drive = sky and (depth_planes(snapshot, pinhole, splats), _unseen(snapshot.pool))
+    features = colors, of_drive, rasterize.node_bits(snapshot), dict(channels)
+    (rgb, of_drive, bits, blended), alpha, depth_sum = rasterize.blend(
+        splats, features, bins, sensor, implementation, with_depth=not sky
     )
-    if snapshot.sky:
-        rgb += (1 - alpha[..., None]) * snapshot.sky.behind(pinhole)[0]
-    if has_surface:
-        depth_sum, alpha = blend_depth(snapshot, pinhole, binned, bins, alpha, implementation)
+    support = None
+    if sky:
+        (slants, unseen), behind = of_drive, sky.behind(pinhole)
+        rgb += (1 - alpha[..., None]) * behind.colors
+        support = alpha - unseen[..., 0] + (1 - alpha) * behind.seen
+        depth, alpha = depth_of(slants, alpha, behind.nearness, pinhole)
+        depth_sum = depth * alpha
 
     overflow, instances = jnp.maximum(bins.demand - capacity, 0), rasterize.instances_of(snapshot, bits)
-    planes = rasterize.spoilt_by(overflow, (rgb, depth_sum, alpha, blended))
+    planes = rasterize.spoilt_by(overflow, (rgb, depth_sum, alpha, blended, support))
     if warp is not None:
         planes = jax.tree.map(lambda x: resample(x, warp), planes)
         column, row = jnp.unstack(warp.astype(int), axis=-1)
         instances = None if instances is None else jnp.where(row >= 0, instances[row, column], 0)
-    rgb, depth_sum, alpha, blended = planes
+    rgb, depth_sum, alpha, blended, support = planes
     if not snapshot.sky:
         rgb += (1 - alpha[..., None]) * jnp.asarray(background)
-    return Picture(rgb, depth_sum / jnp.maximum(alpha, 1e-6), alpha, instances, overflow, blended)  # type: ignore[arg-type]
+    return Picture(rgb, depth_sum / jnp.maximum(alpha, 1e-6), alpha, instances, overflow, blended, support)  # type: ignore[arg-type]
+
+
+def _unseen(pool: GaussianPool) -> Array:
+    """[slots, 1]: 1 for a splat that no training photo showed. Older runs did not note it."""
+    return jnp.asarray(pool.notes.get("unseen", np.zeros(pool.size, np.float32)))[:, None]
 
 
 def covering_pinhole(camera: Camera) -> tuple[Camera, Array]:

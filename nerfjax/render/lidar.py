@@ -1,5 +1,6 @@
 """Renders a snapshot to a moving, spinning LiDAR, half a turn at a time."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from nerfjax.geometry.lidar import Lidar
 from nerfjax.render import rasterize
 from nerfjax.render.rasterize import Viewpoint
 from nerfjax.scene.graph import Snapshot
+from nerfjax.scene.sky import Sky
 from pallas_kernels.dispatch import Implementation
 from pallas_kernels.project import HalfTurn
 
@@ -28,6 +30,7 @@ class Echoes(NamedTuple):
         ranges: metres, up to the LiDAR's `max_range`, which is also what a ray that meets nothing gets.
         drops: the chance that no echo comes back. It is 1 at `max_range`.
         overflow: how many more buffer entries the sweep needs. Unless it is 0, the floats are NaN.
+        support: how much of the ray meets splats; or, if it meets nothing, 1 where the log's sensors looked that way.
     """
 
     ranges: Float[Array, "..."]
@@ -35,6 +38,7 @@ class Echoes(NamedTuple):
     drops: Float[Array, "..."]
     instances: Int[Array, "..."]
     overflow: Int[Array, ""]
+    support: Float[Array, "..."]
 
 
 class Spin(NamedTuple):
@@ -76,9 +80,10 @@ def render_lidar(
     Args:
         directions: [..., 3] rays, in the LiDAR's axes as each fires; by default its own [beams, columns].
     """
-    x, y, z = jnp.unstack(jnp.asarray(lidar.directions() if directions is None else directions), axis=-1)
+    rays = jnp.asarray(lidar.directions() if directions is None else directions)
+    x, y, z = jnp.unstack(rays, axis=-1)
     azimuths, elevations = jnp.arctan2(y, x), jnp.arctan2(z, jnp.hypot(x, y))
-    snapshot = jax.tree.map(jnp.asarray, snapshot)
+    snapshot = jax.tree.map(jnp.asarray, snapshot).without_traces()
 
     def half(side: Array) -> tuple[Any, Array]:
         sensor, viewpoint = half_turn(Spin.of(lidar), twist, side, lidar.beams, -(-lidar.columns // 2))
@@ -91,12 +96,27 @@ def render_lidar(
         return (*hits, rasterize.instances_of(snapshot, bits[pixel])), bins.demand
 
     halves, demands = jax.lax.map(half, jnp.array([-1.0, 1.0]))
-    alpha, inverse_ranges, intensities, echoes, instances = (jnp.where(azimuths < 0, x[0], x[1]) for x in halves)
+    *hits, instances = (jnp.where(azimuths < 0, x[0], x[1]) for x in halves)
+    (alpha, inverse_ranges, intensities, echoes), support = _over_ground(Hits(*hits), snapshot.sky, lidar, rays)
     reached = (inverse_ranges * lidar.max_range > 1) & (alpha > 0)
     ranges = jnp.where(reached, 1 / jnp.where(reached, inverse_ranges, 1), lidar.max_range)
     overflow = jnp.maximum(demands.max() - capacity, 0)
     ranges, intensities, drops = rasterize.spoilt_by(overflow, (ranges, intensities, jnp.where(reached, 1 - echoes, 1)))
-    return Echoes(ranges, intensities, drops, jnp.where(reached, instances, 0), overflow)
+    return Echoes(ranges, intensities, drops, jnp.where(reached, instances, 0), overflow, support)
+
+
+def _over_ground(hits: Hits, sky: Sky | None, lidar: Lidar, rays: Array) -> tuple[Hits, Array]:
+    """A ray that splats leave mostly clear goes on to the ground. Also each ray's support."""
+    if not (sky and (ground := sky.ground)):
+        return hits, jnp.ones_like(hits.alpha)
+    rays = poses.rotate(sky.level_from_world, poses.rotate(lidar.world_from_lidar, rays))
+    rays /= jnp.linalg.norm(rays, axis=-1, keepdims=True)
+    nearness = ground.nearness(poses.rotate(sky.level_from_world, lidar.position), rays)
+    echoes = nearness * ground.reach > 1
+    # Where the ground is too far to answer, a faint splat says more of the range than it does.
+    on_ground = (nearness > 0) & (hits.alpha < jnp.where(echoes, 0.5, 1e-3))
+    met = jax.tree.map(functools.partial(jnp.where, on_ground), Hits(1.0, nearness, ground.intensity, echoes), hits)
+    return met, hits.alpha + (1 - hits.alpha) * ~echoes * sky.seen_along(rays)[..., 1]
 
 
 def half_turn(spin: Spin, twist: Any, side: Array, beams: int, columns: int) -> tuple[HalfTurn, Viewpoint]:

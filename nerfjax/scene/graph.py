@@ -15,6 +15,9 @@ from nerfjax.scene.deformation import Deformation
 from nerfjax.scene.sky import Sky
 from nerfjax.scene.tracks import Paths
 
+VACATED = 0.5
+"""Metres."""
+
 
 class Nodes(NamedTuple):
     """What moves as one, at one moment. Node 0 is the background.
@@ -43,7 +46,17 @@ class Snapshot(NamedTuple):
         """Hides the other nodes. The sky goes with the background."""
         assert self.nodes and self.sky
         nodes = self.nodes._replace(shown=self.nodes.shown & jnp.asarray(shown))
-        return Snapshot(self.pool, nodes, self.sky._replace(texture=nodes.shown[0] * self.sky.texture))
+        return Snapshot(self.pool, nodes, self.sky.hidden_unless(nodes.shown[0]))
+
+    def without_traces(self) -> "Snapshot":
+        """Hides what a parked actor left in the street, such as the shade beneath it, if it has gone from there.
+
+        For each such splat the pool's notes have that actor's node, as "trace_of", and its position, as "parking".
+        """
+        if not self.nodes or (node := self.pool.notes.get("trace_of")) is None:
+            return self
+        moved = jnp.square(self.nodes.world_from_node[node, :3, 3].T - self.pool.notes["parking"]).sum(axis=0)
+        return self._replace(pool=self.pool.killed((node > 0) & (~self.nodes.shown[node] | (moved > VACATED**2))))
 
 
 class Tracks(NamedTuple):

@@ -1,4 +1,4 @@
-"""The sky: a picture at infinity, behind the splats."""
+"""What lies behind the splats: the sky, which is a picture at infinity, and under it the ground."""
 
 from typing import Any, NamedTuple
 
@@ -7,51 +7,67 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nerfjax.geometry import poses
-from nerfjax.geometry.arrays import Values, namespace
+from nerfjax.geometry import lens, poses
+from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.camera import Camera
+from nerfjax.scene.ground import Ground, bilinear
 
 STRIDE = 4
-"""The sky is smooth, so it is looked up once for this many pixels each way."""
+"""Both are smooth, so they are looked up once for this many pixels each way."""
+
+
+class Behind(NamedTuple):
+    """By pixel. `nearness` is the ground's inverse depth, or 0 for the sky. `seen` is 1 for sky that a photo showed."""
+
+    colors: Array
+    nearness: Array
+    seen: Array
 
 
 class Sky(NamedTuple):
-    """It stops at the horizon, so that it cannot learn to stand in for the road.
+    """It stops at the horizon, so that it cannot learn to stand in for the road. Older runs have no last two.
 
     Attributes:
         texture: [rows, columns, 3]. Rows are even in the sine of elevation, from the horizon up; columns, in azimuth.
         level_from_world: [3, 3], into axes whose z is up.
+        seen: [rows, columns, 2] laid out alike: 1 where a photo showed sky; and where one, or a beam, looked.
     """
 
     texture: Any
     level_from_world: Any
+    seen: Any = None
+    ground: Ground | None = None
 
-    def behind(self, pinhole: Camera) -> tuple[Array, Array]:
-        """Each pixel's colour, and the sine of its elevation."""
-        size = np.array([pinhole.width, pinhole.height])
+    def behind(self, camera: Camera) -> Behind:
+        camera, size = jax.lax.stop_gradient(camera), np.array([camera.width, camera.height])
         coarse = -(-size // STRIDE)
         pixels = (np.stack(np.meshgrid(*map(np.arange, coarse)), axis=-1) + 0.5) * (size / coarse)
-        rays = poses.rotate(self.level_from_world, directions(pinhole, jnp.asarray(pixels, jnp.float32)))
-        rays = jax.lax.stop_gradient(rays)
-        both = jnp.concatenate([self.look_up(rays), rays[..., 2:]], axis=-1)
-        both = jax.image.resize(both, (pinhole.height, pinhole.width, 4), "linear")
-        return both[..., :3], both[..., 3]
+        slopes, _ = lens.undistort(camera, (pixels.astype(np.float32) - camera.intrinsics[2:]) / camera.intrinsics[:2])
+        level_from_camera = poses.rotate(self.level_from_world, camera.world_from_camera[:3, :3].T).T
+        rays = poses.rotate(level_from_camera, jnp.pad(slopes, [(0, 0), (0, 0), (0, 1)], constant_values=1))
+        units = rays / jnp.linalg.norm(rays, axis=-1, keepdims=True)
+        colors, nearness, seen = self.look_up(units), jnp.zeros(rays.shape[:2]), self.seen_along(units)[..., 0]
+        if self.ground:
+            origin = poses.rotate(self.level_from_world, camera.position)
+            nearness = self.ground.nearness(origin, rays)
+            on_ground = self.ground.color_at(origin + rays / jnp.maximum(nearness, 1e-6)[..., None])
+            colors, seen = jnp.where(nearness[..., None] > 0, on_ground, colors), seen * (nearness == 0)
+        return Behind(*(jax.image.resize(x, (*size[::-1], *x.shape[2:]), "linear") for x in (colors, nearness, seen)))
 
     def look_up(self, rays: Values) -> Array:
         """Colours along unit vectors [..., 3] in the level axes."""
-        rows, columns, _ = self.texture.shape
-        row = jnp.clip(rays[..., 2], 0, 1) * (rows - 1)
-        column = (jnp.arctan2(rays[..., 1], rays[..., 0]) / (2 * np.pi) + 0.5) * columns
-        (row, up), (column, along) = (jnp.divmod(x[..., None], 1) for x in (row, column))
-        above, beside = np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1])
-        weights = jnp.where(above, up, 1 - up) * jnp.where(beside, along, 1 - along)
-        texels = jnp.minimum(row.astype(int) + above, rows - 1) * columns + (column.astype(int) + beside) % columns
-        return (weights[..., None] * jnp.reshape(self.texture, (-1, 3))[texels]).sum(axis=-2)
+        return _along(self.texture, rays)
+
+    def seen_along(self, rays: Values) -> Array:
+        return jnp.ones((*rays.shape[:-1], 2)) if self.seen is None else _along(self.seen, rays)
+
+    def hidden_unless(self, shown: Array) -> "Sky":
+        """Black, with no ground."""
+        ground = self.ground and self.ground._replace(heights=jnp.where(shown, self.ground.heights, -1e9))
+        return self._replace(texture=shown * self.texture, ground=ground)
 
 
-def directions(pinhole: Camera, pixels: Values) -> Values:
-    """Unit vectors in the world through `pixels` [..., 2]."""
-    xp = namespace(pixels)
-    slopes = (pixels - pinhole.intrinsics[2:]) / pinhole.intrinsics[:2]
-    rays = xp.concatenate([slopes, xp.ones_like(slopes[..., :1])], axis=-1)
-    return poses.rotate(pinhole.world_from_camera, rays / xp.linalg.norm(rays, axis=-1, keepdims=True))
+def _along(grid: Array, rays: Values) -> Array:
+    rows, columns, _ = grid.shape
+    column = (jnp.arctan2(rays[..., 1], rays[..., 0]) / (2 * np.pi) + 0.5) * columns
+    return bilinear(grid, jnp.asarray(rays[..., 2] * (rows - 1)), column)

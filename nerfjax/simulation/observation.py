@@ -18,7 +18,7 @@ from nerfjax.simulation.staging import Staging
 class Photo(NamedTuple):
     """`rgb` is uint8, and `depth` metres along the optical axis. `instances` holds an actor's `instance`, or 0.
 
-    `supported` is whether the log saw what a pixel shows.
+    A depth of 0 is the sky. `supported` is false for a pixel that shows what no training photo showed.
     """
 
     camera: Camera
@@ -29,7 +29,7 @@ class Photo(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """A LiDAR's sweep as [beams, columns] arrays, which hold 0 where no echo came back."""
+    """A LiDAR's sweep as [beams, columns] arrays, which hold 0 where no echo came back. `supported` is as a photo's."""
 
     lidar: Lidar
     ranges: jax.Array

@@ -56,7 +56,10 @@ class Request(NamedTuple):
 
 
 class Measured(NamedTuple):
-    """A camera's colours, depths and instances, or a LiDAR's intensities, ranges and instances."""
+    """A camera's colours, depths and instances, or a LiDAR's intensities, ranges and instances.
+
+    A distance of 0 means that nothing is there to measure. `supported` is false where the log never saw what is shown.
+    """
 
     signal: Array
     distances: Array
@@ -72,7 +75,7 @@ def photograph(model: Model, request: Request, capacity: int, *, implementation:
     snapshot = traffic.snapshot(model.graph, moment.time)
     if camera.lens == "fisheye":
         snapshot = _without_smears(snapshot, pose)
-    rgb, depth, alpha, instances, overflow, _ = render_camera(
+    rgb, depth, alpha, instances, overflow, _, support = render_camera(
         snapshot, camera, twist, ON_A_VEHICLE, capacity, implementation
     )
 
@@ -87,7 +90,7 @@ def photograph(model: Model, request: Request, capacity: int, *, implementation:
     span = jnp.abs(camera.readout).sum() + camera.exposure_time
     instances = without_strays(instances, rays, pose, twist, span, snapshot.nodes, traffic.reaches())
     levels = jnp.round(255 * rgb.clip(0, 1) * has_ray[..., None]).astype(jnp.uint8)
-    return Measured(levels, jnp.where(alpha > 0.5, depth, 0), instances, overflow, (alpha > 0.5) | (rise > 0))
+    return Measured(levels, jnp.where(alpha > 0.5, depth, 0), instances, overflow, has_ray & (support > 0.5))
 
 
 def scan(model: Model, request: Request, capacity: int, *, implementation: Implementation) -> Measured:
@@ -102,7 +105,7 @@ def scan(model: Model, request: Request, capacity: int, *, implementation: Imple
         echoes.instances, lidar.directions(), pose, twist, lidar.period, snapshot.nodes, traffic.reaches()
     )
     signal, ranges, instances = (jnp.where(returned, x, 0) for x in (intensities, echoes.ranges, instances))
-    return Measured(signal, ranges, instances, echoes.overflow, jnp.ones_like(returned))
+    return Measured(signal, ranges, instances, echoes.overflow, echoes.support > 0.5)
 
 
 def _without_smears(snapshot: Snapshot, world_from_camera: Array) -> Snapshot:

@@ -56,7 +56,7 @@ class Atmosphere(NamedTuple):
         sky = (low * _AFTERGLOW + (1 - low) * _TWILIGHT) ** self.dusk
         clear = alpha * self.transmittance(ranges[..., None]) + (1 - alpha) * self.transmittance(SKY_RANGE)
         clear *= 1 - _STREAK_OPACITY * self._in_streak(ranges.shape, key)[..., None]
-        lit = jnp.maximum(rgb, 0) ** GAMMA * (alpha * ground + (1 - alpha) * sky)
+        lit = jnp.clip(rgb, 0, 1) ** GAMMA * (alpha * ground + (1 - alpha) * sky)
         return (self.gain * (clear * lit + (1 - clear) * AIRLIGHT * ground)) ** (1 / GAMMA)
 
     def on_lidar(self, ranges: Array, intensities: Array, max_range: Any) -> tuple[Array, Array]:

@@ -34,6 +34,7 @@ class TrainConfig:
         float | None, "Photos beyond this are streamed to the device. Default: a quarter of a GPU, or 4."
     ] = None
     hold_out: Annotated[bool, "Keep some photos out of training, to score on. --nohold_out trains on all."] = True
+    hold_out_camera: Annotated[str | None, "Also keep every photo of this camera of a drive out, by name."] = None
     evals: Annotated[int, "Times to score the held-out views into the log, evenly spaced up to the last step."] = 0
     tensorboard: Annotated[bool, "Also write the log as curves, in the run's tensorboard folder."] = False
 
@@ -47,11 +48,19 @@ class TrainConfig:
             raise InputError(f"background must be black or white, not {self.background!r}")
 
     def split(self, capture: Capture) -> Capture:
-        """The capture, with nothing held out if that is asked for."""
-        if self.hold_out:
+        """The capture, with nothing held out, or a whole camera too, if that is asked for."""
+        if self.hold_out and self.hold_out_camera is None:
             return capture
-        frames = [dataclasses.replace(frame, held_out=False) for frame in capture.frames]
-        sweeps = [dataclasses.replace(sweep, held_out=False) for sweep in capture.sweeps]
+        sensors = {name: i for i, name in enumerate(capture.rig.cameras if capture.rig else ())}
+        if self.hold_out_camera not in (None, *sensors):
+            known = f"one of {', '.join(sensors)}" if sensors else "a camera of a drive, which this capture is not"
+            raise InputError(f"hold_out_camera must be {known}; not {self.hold_out_camera!r}")
+        sensor = sensors.get(self.hold_out_camera or "")
+        frames = [
+            dataclasses.replace(x, held_out=bool((self.hold_out and x.held_out) or x.camera.sensor == sensor))
+            for x in capture.frames
+        ]
+        sweeps = [dataclasses.replace(x, held_out=self.hold_out and x.held_out) for x in capture.sweeps]
         return dataclasses.replace(capture, frames=frames, sweeps=sweeps)
 
     def setup(self) -> Setup:

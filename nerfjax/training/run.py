@@ -143,7 +143,8 @@ class Run:
         # Neither is replaced until both are written.
         with outputs.file(self.folder / METRICS) as partial, drawing(capture, config, self.up, self.folder) as draw:
             scores = score_views(functools.partial(self.render, as_photo=True), capture, config, draw, regions)
-            metrics = dataclasses.asdict(self._history) | how | self._method.more_scores(*self._model, capture) | scores
+            more = self._method.more_scores(*self._model, capture, self.render, config.downscale)
+            metrics = dataclasses.asdict(self._history) | how | more | scores
             with outputs.writing(self.folder / METRICS):
                 partial.write_text(outputs.json_text(metrics))
         return metrics

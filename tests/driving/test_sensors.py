@@ -14,6 +14,7 @@ from nerfjax.geometry.lidar import Lidar
 from nerfjax.render.camera import ON_A_VEHICLE, render_camera
 from nerfjax.render.lidar import render_lidar
 from nerfjax.scene.graph import Nodes, Snapshot
+from nerfjax.scene.ground import Ground
 from nerfjax.scene.sky import Sky
 
 photograph = jax.jit(lambda *arguments: render_camera(*arguments, ON_A_VEHICLE, 1024))
@@ -67,43 +68,61 @@ def test_the_shutter_matches_many_sharp_frames_whether_the_camera_or_an_actor_mo
         assert np.abs(drawn.rgb - expected).max() < 0.02 < np.abs(sharp(0).rgb - expected).max() / 5
 
 
-def seen_with(street, actor=None):
-    """In the shapes of the shutter's test, and so by its program."""
-    scene = scene_of(street, actor or street, at([0, 0, 0]), shown=actor is not None)
-    scene = scene._replace(sky=scene.sky._replace(level_from_world=poses.BODY_FROM_CAMERA[:3, :3]))
-    return jax.device_get(photograph(scene, CAMERA, STILL))
+def seen_with(street, actor=None, *, unseen=0.0, shown=(True, True), place=(0, 0, 0)):
+    """Over a level, dark ground 1.6 m below the camera, and under a sky that photos showed on the left only."""
+    scene = scene_of(street, actor or street, at(place), shown=actor is not None)
+    left = np.ones((2, 64, 2)) * (np.arange(64) >= 32)[:, None]
+    ground = Ground(np.full((2, 2), -1.6), np.full((2, 2, 3), 0.2), np.zeros(2), 1.0, 0.3, 50.0)
+    sky = Sky(np.full((2, 2, 3), 0.9), poses.BODY_FROM_CAMERA[:3, :3], left, ground)
+    street_slots = (scene.pool.node_of_slot == 0) & (scene.pool.slots.means[2] < 9)
+    notes = {"unseen": np.full(scene.pool.size, unseen), "trace_of": 1 * street_slots}
+    pool = scene.pool.noted(**notes, parking=np.zeros((3, scene.pool.size)))
+    pool = pool if actor else pool.noted(trace_of=0 * street_slots)
+    return jax.device_get(photograph(scene._replace(pool=pool, sky=sky).showing(np.array(shown)), CAMERA, STILL))
 
 
-def test_depth_is_of_the_road_that_the_lidar_meets_and_colour_is_not():
-    """As training leaves a street: the road is half clear to a camera, over a far backing."""
-    tiles = np.array([[x, 1.6, z] for x in np.linspace(-4, 4, 7) for z in np.linspace(5, 13, 7)])
-    road = slots(tiles, (1.0, 0.01, 1.0), -2.0)
-    backing = slots(np.array([[0.0, 12, 30]]), (30, 4, 1), 9.0)
-    backing.sh[:] = -1.0
-    untaught = seen_with(joined(road, backing))
-    road.surface[2] = 5.0
-    taught, rows = seen_with(joined(road, backing)), np.arange(18, 23)
-    expected = np.tile(40 * 1.6 / (rows + 0.5 - 12), (8, 1)).T
-    np.testing.assert_allclose(taught.depth[rows, 12:20], expected, rtol=0.03)
-    assert (untaught.depth[rows, 12:20] > 1.1 * expected).all()
-    np.testing.assert_allclose(taught.rgb, untaught.rgb, atol=1e-5)
+def road_at(height):
+    tiles = np.array([[x, height, z] for x in np.linspace(-4, 4, 9) for z in np.linspace(2.5, 8.5, 7)])
+    return slots(tiles, (0.8, 0.01, 0.8), 5.0)
 
 
-@pytest.mark.parametrize(
-    ("height", "blue", "hardening", "is_sky"), [(4, 1, 0, True), (4, -1, 0, False), (4, 1, 3, False), (-4, 1, 0, False)]
-)
-def test_a_pale_splat_is_sky_unless_it_is_low_or_the_lidar_met_it(height, blue, hardening, is_sky):
-    splat, pixel = slots(np.array([[0.0, -height, 20]]), (2, 2, 0.01), 9.0), (12 - 2 * height, 16)
-    splat.sh[:, 2], splat.surface[2] = blue, hardening
+def expected_depth(height, rows):
+    return np.tile(40 * height / (rows + 0.5 - 12), (8, 1)).T
+
+
+def test_depth_is_where_each_ray_meets_the_splats_that_it_shows():
+    rows, seen = np.arange(18, 23), seen_with(road_at(1.0))
+    np.testing.assert_allclose(seen.depth[rows, 12:20], expected_depth(1.0, rows), rtol=0.03)
+    assert seen.support[rows, 12:20].min() > 0.9 > 0.1 > seen_with(road_at(1.0), unseen=1.0).support[rows, 12:20].max()
+
+
+@pytest.mark.parametrize("blue", [1, -1])
+def test_a_splat_is_a_surface_whatever_its_colour(blue):
+    splat = slots(np.array([[0.0, -4, 20]]), (2, 2, 0.01), 9.0)
+    splat.sh[:, 2] = blue
     seen = seen_with(splat)
-    assert seen.rgb[pixel][0] > 0.7
-    assert (seen.alpha[pixel], seen.depth[pixel]) == pytest.approx((0, 0) if is_sky else (1, 20), abs=0.05)
+    assert (seen.alpha[4, 16], seen.depth[4, 16]) == pytest.approx((1, 20), abs=0.05)
 
 
-def test_an_actor_is_never_sky_and_alone_it_keeps_the_alpha_of_its_colours():
+def test_unseen_ground_is_not_sky_and_neither_it_nor_unseen_sky_is_supported():
+    rows, seen = np.arange(15, 22), seen_with(slots(np.array([[0.0, 0, -9]]), (1, 1, 1), 0.0))
+    np.testing.assert_allclose(seen.depth[rows, 12:20], expected_depth(1.6, rows), rtol=0.01)
+    np.testing.assert_allclose(seen.rgb[rows], 0.2, atol=1e-5)
+    assert (seen.alpha[rows] == 1).all() and not seen.support[rows].any() and not seen.alpha[:9].any()
+    assert seen.support[:9, :8].min() > 0.99 and not seen.support[:9, -8:].any()
+
+
+def test_the_shade_of_a_parked_actor_goes_with_it():
+    shade, car = road_at(1.6), slots(np.array([[0.0, -4, 20]]), (1, 1, 1), 0.0)
+    shade.sh[:] = -0.5 / SH_DC
+    parked, removed, moved = (seen_with(shade, car, **x) for x in ({}, {"shown": (True, False)}, {"place": (2, 0, 0)}))
+    assert parked.rgb[22, 16].max() < 0.02 and parked.support[22, 16] > 0.9
+    assert all(x.rgb[22, 16] == pytest.approx(0.2) and x.support[22, 16] == 0 for x in (removed, moved))
+
+
+def test_an_actor_alone_has_the_alpha_of_its_colours():
     actor, street = (slots(np.array([[0.0, -4, z]]), (2, 2, 0.01), 0.0) for z in (20, -20))
-    actor.surface[2] = 1.5
-    seen = seen_with(street, actor)
+    seen = seen_with(street, actor, shown=(False, True))
     assert seen.alpha.max() > 0.45 and seen.depth[4, 16] == pytest.approx(20, abs=0.05)
     np.testing.assert_allclose(seen.rgb[..., 0], (0.5 + SH_DC) * seen.alpha, atol=1e-5)
 
@@ -114,7 +133,7 @@ def test_lidar_ranges_are_those_of_each_rays_own_time_on_both_sides_of_the_seam(
     board = slots(np.array([[x, 0.0, 0] for x in np.linspace(-1, 1, 9)]), (0.3, 1e-3, 2), 3.0)
     scene = scene_of(wall, board, at([0, 8, 0]), np.array([0, 4.0, 0, 0, 0, 0]))
     lidar = Lidar(np.eye(4), np.radians([2.0, 0, -3]), 128)
-    ranges, _, drops, instances, _ = map(np.asarray, scan(scene, lidar, np.array([15.0, 0, 0, 0, 0, 0])))
+    ranges, _, drops, instances, *_ = map(np.asarray, scan(scene, lidar, np.array([15.0, 0, 0, 0, 0, 0])))
 
     (x, y, _), delays = np.moveaxis(lidar.directions(), -1, 0), lidar.delays(lidar.azimuths)
     behind, left, ahead = x < -0.9, instances == 7, x > 0.5

@@ -31,6 +31,7 @@ class DriveRates:
     color: Annotated[float, "Learning rate of the base colour."] = 2.5e-3
     harmonics: Annotated[float, "Learning rate of view-dependent colour."] = 2.5e-4
     surface: Annotated[float, "Learning rate of what only a LiDAR sees."] = 0.01
+    beam_opacity: Annotated[float, "Learning rate of an opacity of the LiDAR's own; at 0 it has the camera's."] = 0.0
     poses: Annotated[float, "Learning rate of the ego's position; it decays to 2%."] = 5e-4
     deformation: Annotated[float, "Learning rate of deformation; it decays to 2%."] = 3e-3
     sky: Annotated[float, "Learning rate of the sky; it decays to 2%."] = 3e-3
@@ -45,9 +46,11 @@ class DriveConfig:
     sh_degree: Annotated[int | None, "Degree of the spherical harmonics, 0 to 3. Default: 2, or 0 on a CPU."] = None
     ssim_weight: Annotated[float, "Share of 1 - SSIM in the photometric loss; the rest is L1."] = 0.2
     depth_weight: Annotated[float, "Weight of the LiDAR's mean range error, per metre."] = 0.1
+    camera_depth_weight: Annotated[float, "Weight of the error in the logarithm of a camera's depth."] = 0.05
+    sky_weight: Annotated[float, "Weight of the opacity in front of the sky."] = 0.2
     opacity_penalty: Annotated[float, "Weight of the mean opacity of the background that is in view."] = 0.01
     parts: Parts = Parts()
     rates: DriveRates = DriveRates()
 
     def __post_init__(self) -> None:
-        check_settings(self, "depth_weight", "opacity_penalty", "rates")
+        check_settings(self, "depth_weight", "camera_depth_weight", "sky_weight", "opacity_penalty", "rates")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,8 +18,8 @@ from nerfjax.gaussians.pool import GaussianPool
 from nerfjax.gaussians.strategies import Strategy
 from nerfjax.gaussians.strategies.by_gradient import ByGradient
 from nerfjax.geometry.camera import Camera
-from nerfjax.method import Arrays, Footage, TrainState
-from nerfjax.methods.drive import confinement, scores
+from nerfjax.method import Arrays, Footage, Rendering, TrainState
+from nerfjax.methods.drive import confinement, guides, scores
 from nerfjax.methods.drive.config import DriveConfig
 from nerfjax.methods.drive.export.side_files import side_files
 from nerfjax.methods.drive.export.splats import as_splats
@@ -30,26 +30,25 @@ from nerfjax.methods.drive.sweeps import DROPPED, RangeImages
 from nerfjax.methods.drive.trained import FAINTEST_LOGIT, Drive
 from nerfjax.methods.engine import fusion
 from nerfjax.methods.engine.extension import TrainingView
-from nerfjax.methods.engine.method import Batch, Extras, GaussianMethod, pool_of, with_pool
+from nerfjax.methods.engine.method import Batch, Drawn, Extras, GaussianMethod, pool_of, with_pool
 from nerfjax.methods.engine.state import Model, Params
 from nerfjax.render import rasterize
 from nerfjax.render.camera import ON_A_VEHICLE
-from nerfjax.render.exchange import PAIRS_PER_SPLAT, Delivery, deliver
+from nerfjax.render.exchange import PAIRS_PER_SPLAT, deliver
 from nerfjax.render.lidar import Spin, follow, half_turn
 from nerfjax.runtime import sharding
 from nerfjax.runtime.errors import InputError
 from nerfjax.tracing import Stage, stage
 from pallas_kernels.dispatch import is_compiled
-from pallas_kernels.splatting import TileGrid
+from pallas_kernels.splatting import Splats, TileGrid
 
-GROUND_BELOW = -0.05
-"""A ray whose elevation has a lower sine than this must end on something."""
 HOLE_WEIGHT, INTENSITY_WEIGHT, DROP_WEIGHT = 0.05, 0.02, 0.005
 RANGE_TOLERANCE = 0.2
 """Metres. Larger errors count for less and less, since they come from edges and from traffic without boxes."""
 PRIORS = {"exposure": 0.1, "lattices": 1e-3}
 """Weights of mean squares that keep these from doing the scene's work."""
 LIDAR_BUFFER_SHARE = 2
+SATURATED = 0.985
 
 
 class HalfSweep(NamedTuple):
@@ -132,14 +131,18 @@ class DriveMethod(GaussianMethod):
         half = HalfSweep(jax.tree.map(lambda x: x[sweep], spins), 2.0 * side - 1, rays[sweep, side])
         return batch._replace(extras=batch.extras._replace(sweeps=half))
 
+    def correct_colors(self, view: TrainingView) -> Array:
+        """A saturated pixel says only that the scene is at least so bright."""
+        return jnp.where(view.photo > SATURATED, jnp.minimum(view.rgb, view.photo), view.rgb)
+
+    def recipe_features(self, splats: Splats, aux: DriveAux) -> Array | None:
+        return guides.depth_moments(splats) if aux.guides else None  # An older run goes on without any.
+
     def recipe_loss(
-        self, params: Params, model: Model, batch: Batch, view: TrainingView, drawn: Delivery, capacity: int
+        self, params: Params, aux: DriveAux, model: Model, batch: Batch, view: TrainingView, drawn: Drawn, capacity: int
     ) -> tuple[Any, Any]:
-        assert model.graph.sky
-        with stage(Stage.SKY):
-            _, elevation = model.graph.sky.behind(view.camera)
         with stage(Stage.LOSS):
-            loss = HOLE_WEIGHT * (((elevation < GROUND_BELOW) & view.mask) * (1 - view.alpha)).mean()
+            loss = self._guided_loss(aux.guides, model, view, drawn) if aux.guides else 0.0
             # Actors are spared, so that their far sides last.
             loss += self.config.opacity_penalty * ((model.graph.pool.node_of_slot == 0) * drawn.own_opacities).mean()
             for name, weight in PRIORS.items():
@@ -172,10 +175,26 @@ class DriveMethod(GaussianMethod):
         return side_files(scene, name)
 
     def regions(self, capture: Capture, camera: Camera) -> dict[str, np.ndarray]:
-        return scores.actor_regions(capture, camera)
+        return scores.actor_regions(capture, camera) | scores.unseen_camera(capture, camera)
 
-    def more_scores(self, params: Params, aux: DriveAux, capture: Capture) -> dict[str, Any]:
-        return {"lidar": scores.lidar_scores(self.scene(params, aux, capture.normalization), capture)}
+    def more_scores(
+        self, params: Params, aux: DriveAux, capture: Capture, render: Callable[[Camera], Rendering], downscale: int
+    ) -> dict[str, Any]:
+        drive = self.scene(params, aux, capture.normalization)
+        return {
+            "lidar": scores.lidar_scores(drive, capture),
+            "camera_depth": scores.depth_scores(drive, capture, render, downscale),
+        }
+
+    def _guided_loss(self, known: guides.Guides, model: Model, view: TrainingView, drawn: Drawn) -> Array:
+        guide = known.on_pixels(view.index, view.camera)
+        sky = guides.sky_share(guide, view.photo, model.corrections.colors(drawn.behind, view.camera))
+        by_pixel = (
+            HOLE_WEIGHT * (guide >= guides.SOLID) * (1 - view.alpha)
+            + self.config.sky_weight * sky * view.alpha
+            + self.config.camera_depth_weight * guides.depth_error(drawn.features, view.alpha, guide)
+        )
+        return (view.mask * by_pixel).mean()
 
     def _lidar_loss(self, model: Model, sweep: HalfSweep, capacity: int) -> tuple[Array, Array]:
         spin, (azimuths, elevations, intensities, ranges) = sweep.spin, jnp.unstack(sweep.rays, axis=-1)
@@ -202,7 +221,7 @@ class DriveMethod(GaussianMethod):
             # To first order this is the error in range, and it stays finite where the ray meets nothing.
             error = jnp.abs(hits.inverse_ranges * ranges - 1) * ranges
             on_returns = (
-                self.config.depth_weight * RANGE_TOLERANCE * jnp.log1p(jnp.abs(error) / RANGE_TOLERANCE)
+                self.config.depth_weight * RANGE_TOLERANCE * jnp.log1p(error / RANGE_TOLERANCE)
                 + HOLE_WEIGHT * (1 - hits.alpha)
                 + INTENSITY_WEIGHT * jnp.abs(hits.intensities - intensities)
             )

@@ -30,7 +30,7 @@ def optimizers(rates: DriveRates, sh_degree: int, setup: Setup) -> dict[str, opt
     def decaying(rate: float) -> optax.GradientTransformation:
         return optax.adam(lambda step: scale * rate * decay(step), eps=1e-10)
 
-    def dense(rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
+    def dense(rate: Any) -> optax.GradientTransformation:
         return optax.adam(rate, eps=EPSILON)
 
     is_base = np.arange((sh_degree + 1) ** 2)[:, None, None] == 0
@@ -40,7 +40,8 @@ def optimizers(rates: DriveRates, sh_degree: int, setup: Setup) -> dict[str, opt
         "log_scales": dense(lambda step: rates.scales * scale * jnp.sqrt(decay(step))),
         "opacity_logits": dense(rates.opacities * math.sqrt(scale)),
         "sh": SparseAdam(np.where(is_base, rates.color, rates.harmonics) * scale),
-        "surface": dense(rates.surface * scale),
+        "surface": dense(scale * np.array([[rates.surface], [rates.surface], [rates.beam_opacity]], np.float32)),
+        "visibility": optax.set_to_zero(),
         "poses": decaying(rates.poses),
         "mounts": decaying(rates.poses),
         "lattices": decaying(rates.deformation),

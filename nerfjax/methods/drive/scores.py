@@ -1,6 +1,9 @@
-"""What a drive is scored on besides whole photos: its actors' pixels, and its held-out sweeps."""
+"""What a drive is scored on besides whole photos: its actors' pixels, a camera held out, and its held-out sweeps."""
 
+import dataclasses
+import functools
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,12 +11,16 @@ import scipy.spatial
 from PIL import Image, ImageDraw
 
 from nerfjax.data.capture import Capture
-from nerfjax.data.drive import Actor, mean_speed
+from nerfjax.data.drive import Actor, Sweep, mean_speed
 from nerfjax.geometry.camera import Camera
-from nerfjax.methods.drive.start.backdrop import project_points
+from nerfjax.method import Rendering
+from nerfjax.methods.drive.start.backdrop import nearest_depths, project_points
 from nerfjax.methods.drive.start.traffic import CLEARLY_MOVING
 from nerfjax.methods.drive.sweeps import as_rendered
 from nerfjax.methods.drive.trained import Drive
+
+SAME_MOMENT = 0.06
+"""Seconds. A photo is scored against a sweep if their middles are this close."""
 
 
 def actor_regions(capture: Capture, pinhole: Camera) -> dict[str, np.ndarray]:
@@ -23,6 +30,40 @@ def actor_regions(capture: Capture, pinhole: Camera) -> dict[str, np.ndarray]:
     present = [actor for actor in capture.actors if actor.is_present(pinhole.time)]
     moving = [actor for actor in present if actor.deforming or mean_speed(actor) > CLEARLY_MOVING]
     return {"actors": _within(present, pinhole), "moving_actors": _within(moving, pinhole)}
+
+
+def unseen_camera(capture: Capture, camera: Camera) -> dict[str, np.ndarray]:
+    """The whole photo, if its camera was never trained on."""
+    if any(frame.camera.sensor == camera.sensor for frame in capture.training_frames):
+        return {}
+    return {"held_out_camera": np.ones((camera.height, camera.width), bool)}
+
+
+def depth_scores(
+    drive: Drive, capture: Capture, render: Callable[[Camera], Rendering], downscale: int
+) -> dict[str, Any] | None:
+    """Against the nearest held-out return in each pixel. A pixel with no depth is wrong by all of the return's."""
+
+    @functools.lru_cache(1)
+    def points_of(sweep: Sweep) -> np.ndarray:
+        return dataclasses.replace(sweep, lidar=drive.refined(sweep.lidar)).scan(drive.ego).points
+
+    pairs = [np.zeros((2, 0))]
+    for sweep, frame in itertools.product(capture.held_out_sweeps, capture.held_out_frames):
+        if abs(sweep.lidar.time - frame.camera.time) < SAME_MOMENT:
+            camera = frame.camera.downscaled(downscale).without_lens()
+            true, drawn = nearest_depths(drive.refined(camera), points_of(sweep)), render(camera)
+            depth = np.where(np.asarray(drawn.alpha) > 0.5, np.asarray(drawn.depth), 0)
+            pairs.append(np.array([depth, true])[:, np.isfinite(true)])
+    ours, true = np.hstack(pairs)
+    if not len(true):
+        return None
+    return {
+        "within_5_percent": float(np.mean(np.abs(ours - true) < 0.05 * true)),
+        "median_error": float(np.median(np.abs(ours - true))),
+        "without_depth": float(np.mean(ours == 0)),
+        "returns": len(true),
+    }
 
 
 def lidar_scores(drive: Drive, capture: Capture) -> dict[str, Any] | None:

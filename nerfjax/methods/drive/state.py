@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
+
 from nerfjax.gaussians.pool import GaussianPool
+from nerfjax.methods.drive.guides import Guides
 from nerfjax.methods.engine.state import Model, Params
 from nerfjax.scene.corrections import Corrections, Exposure
 from nerfjax.scene.deformation import Deformation
 from nerfjax.scene.graph import SceneGraph, Tracks
+from nerfjax.scene.ground import Ground
 from nerfjax.scene.sky import Sky
 from nerfjax.scene.tracks import Paths, Stencils
 
@@ -26,9 +30,11 @@ class DriveAux(NamedTuple):
 
     Attributes:
         notes: "road" is [4, slots]: the plane that each splat of the road lies on, and zeros for the others.
+            "unseen" is 1 for a splat that no photo has shown.
         labels: see `labels.encode`.
         sizes, limits: by node; see `confinement.limits`.
         aligned: the corrections to `logged` that training starts from.
+        photographed: by camera, whether it has training photos; None if all have.
     """
 
     nodes: Any
@@ -46,6 +52,10 @@ class DriveAux(NamedTuple):
     shutter: Any
     rate_scales: RateScales
     deformation: Deformation | None = None
+    guides: Guides | None = None
+    sky_seen: Any = None
+    ground: Ground | None = None
+    photographed: Any = None
 
 
 def model_of(params: Params, aux: DriveAux) -> Model:
@@ -53,10 +63,18 @@ def model_of(params: Params, aux: DriveAux) -> Model:
     scales, logged = aux.rate_scales, aux.logged
     paths = logged.corrected(aux.stencils.fill(aux.aligned + scales.poses * params.poses))
     deformation = aux.deformation and aux.deformation._replace(lattices=scales.lattices * params.lattices)
-    tracks, sky = Tracks(paths, aux.lifetimes, aux.instance_ids), Sky(params.sky, aux.level_from_world)
+    tracks, sky = (
+        Tracks(paths, aux.lifetimes, aux.instance_ids),
+        Sky(params.sky, aux.level_from_world, aux.sky_seen, aux.ground),
+    )
 
     logged_ego = Paths(logged.times, logged.positions[:1], logged.quats_wxyz[:1])
     # The scene keeps the mean response: of the cameras, and over time.
-    steady, drift = (scales.exposure * (x - x.mean(axis=-2, keepdims=True)) for x in params.exposure)
+    steady, drift = params.exposure
+    if (known := aux.photographed) is not None:  # A camera that was held out responds as the others do.
+        steady, drift = (
+            jnp.where(known, x.T, (known * x.T).sum(axis=-1, keepdims=True) / known.sum()).T for x in (steady, drift)
+        )
+    steady, drift = (scales.exposure * (x - x.mean(axis=-2, keepdims=True)) for x in (steady, drift))
     corrections = Corrections((logged_ego, paths), scales.mounts * params.mounts, Exposure(steady, drift), aux.shutter)
     return Model(SceneGraph(GaussianPool(params.slots, aux.nodes), tracks, deformation, sky), corrections)

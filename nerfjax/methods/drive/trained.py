@@ -13,14 +13,16 @@ from nerfjax.data.drive import Actor, ActorId, Rig
 from nerfjax.data.formats.kitti.cameras import with_recorded_centre
 from nerfjax.data.formats.kitti.clock import keeps_round_clock, sensor_on_round_clock
 from nerfjax.gaussians import Gaussians
-from nerfjax.gaussians.pool import MIN_OPACITY
+from nerfjax.gaussians.pool import MIN_OPACITY, GaussianPool
 from nerfjax.geometry import poses
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.lidar import Lidar
 from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.methods.drive import labels
+from nerfjax.methods.drive.start.ground import traces
 from nerfjax.methods.drive.start.state import in_metres
+from nerfjax.methods.drive.start.traffic import FOREVER
 from nerfjax.methods.drive.state import DriveAux, model_of
 from nerfjax.methods.engine.state import Model, Params
 from nerfjax.render.camera import ON_A_VEHICLE, Picture
@@ -61,6 +63,8 @@ class Drive:
         self._logged_rig = rig
         self.rig, self.ego = Rig(mounted, rig.lidars), self._in_world(self._tracks.paths.trajectory(0))
         self.actors = tuple(self._actor(node, aux.sizes[node], *x) for node, x in enumerate(actors, start=1))
+        if aux.ground:
+            self.model = self.model._replace(graph=self.model.graph._replace(pool=self._with_notes(aux)))
 
     def render(self, camera: Camera, *, actors: Iterable[ActorId] | None = None, background: bool = True) -> Picture:
         """The scene at the camera's time. One of the rig's cameras moves with the ego, and has its own exposure.
@@ -129,6 +133,16 @@ class Drive:
     @property
     def capacity(self) -> int:
         return (8 if is_compiled(self.implementation) else 4) * self.model.graph.pool.size
+
+    def _with_notes(self, aux: DriveAux) -> GaussianPool:
+        """Those that drawing reads; see `Snapshot.without_traces`."""
+        pool, parked = self.model.graph.pool, np.flatnonzero(np.asarray(aux.lifetimes)[:, 1] > FOREVER / 2)
+        actors = [self.to_model.actor(self.actors[node - 1]) for node in parked[1:]]
+        owners = traces(np.asarray(pool.slots.means).T, actors) * (pool.node_of_slot == 0)
+        parking = np.array([np.zeros(3), *(actor.trajectory.positions[0] for actor in actors)], np.float32)
+        return pool.noted(
+            unseen=aux.notes["unseen"], trace_of=parked[owners].astype(np.int32), parking=parking.T[:, owners]
+        )
 
     def _on_own_clock(self, logged: Any) -> Any:
         if not keeps_round_clock(self.rig.cameras, self.times):

@@ -26,11 +26,11 @@ from nerfjax.geometry.camera import Camera
 from nerfjax.method import Arrays, Channels, Descent, Measures, Method, Render, Rendering, Setup, TrainState
 from nerfjax.methods.engine import fusion, migration
 from nerfjax.methods.engine.extension import Learned, TrainingView, checked_learned, checked_terms, stacked_maps
-from nerfjax.methods.engine.probes import PROBES, with_blend_gradient, with_screen_gradient
+from nerfjax.methods.engine.probes import PROBES, with_blend_gradient, with_screen_gradient, with_visibility_gradient
 from nerfjax.methods.engine.state import Aux, Model, Params
 from nerfjax.render import rasterize
 from nerfjax.render.camera import Optics, Picture
-from nerfjax.render.exchange import Delivery, deliver
+from nerfjax.render.exchange import deliver
 from nerfjax.runtime import sharding
 from nerfjax.scene import camera_model
 from nerfjax.scene.camera_model import CorrectionsConfig
@@ -61,6 +61,14 @@ class Batch(NamedTuple):
     step: Array
     extras: Extras
     tap: fusion.Tap | None = None
+
+
+class Drawn(NamedTuple):
+    """For a recipe's loss: the blend of its `recipe_features`, the colours behind the splats, and their opacities."""
+
+    features: Any
+    behind: Array
+    own_opacities: Array
 
 
 class GaussianMethod(Method):
@@ -119,8 +127,12 @@ class GaussianMethod(Method):
     def model(self, params: Params, aux: Any, step: Array | None = None) -> Model:
         """`step` is given in training only."""
 
+    def recipe_features(self, splats: Splats, aux: Any) -> Array | None:
+        """[slots, channels] to blend with the colours, for `recipe_loss`."""
+        return None
+
     def recipe_loss(
-        self, params: Params, model: Model, batch: Batch, view: TrainingView, drawn: Delivery, capacity: int
+        self, params: Params, aux: Any, model: Model, batch: Batch, view: TrainingView, drawn: Drawn, capacity: int
     ) -> tuple[Any, Any]:
         """What the recipe adds to the loss, and the capacity that this needs."""
         return 0.0, 0
@@ -202,16 +214,18 @@ class GaussianMethod(Method):
             if params.slots.screen is not None:
                 splats = splats._replace(centres=with_screen_gradient(splats.centres, params.slots.screen, sensor[:2]))
             probe = None if params.slots.blend is None else params.slots.blend.T
-            return splats, (colors, self._channels(snapshot.pool, params, view[0]), probe)
+            colors, shown = with_visibility_gradient(colors, params.slots.visibility, splats, sensor[:2])
+            channels = self.recipe_features(splats, aux), self._channels(snapshot.pool, params, view[0])
+            return splats, (colors, channels, (probe, shown))
 
         drawn = deliver(project, (camera, twist), model.graph.pool.size if setup.sharded else None, capacity)
         bins = rasterize.bin_splats(drawn.splats, sensor, capacity, setup.implementation)
         wanted: dict[str, Any] = {"with_depth": self.trains_depth, "deterministic": setup.deterministic}
-        wanted["blank"] = 0 if params.slots.blend is None else len(params.slots.blend)
+        wanted["blank"] = sum(x.shape[-1] for x in jax.tree.leaves(drawn.features[-1]))
         blended, alpha, depth_sum = rasterize.blend(*drawn[:2], bins, sensor, setup.implementation, **wanted)
-        rgb, channels, probe = blended
+        rgb, (features, channels), (probe, shown) = blended
         with stage(Stage.SKY):
-            behind = model.graph.sky.behind(camera)[0] if model.graph.sky else batch.background
+            behind = model.graph.sky.behind(camera).colors if model.graph.sky else batch.background
 
         with stage(Stage.LOSS):
             pool, units = GaussianPool(params.slots, aux.nodes, aux.notes), self.units(aux) * batch.extras.scale
@@ -240,10 +254,13 @@ class GaussianMethod(Method):
             loss = losses.l1_ssim(view.rgb, view.photo, batch.mask, self.config.ssim_weight, setup.implementation)
             if probe is not None:
                 loss = with_blend_gradient(loss, probe, view.rgb, view.photo, view.mask)
+            if shown is not None:
+                loss += (view.mask * shown[..., 0]).sum()
             if prior := self.strategy.prior(pool):
                 loss += tap.penalty(pool.slots, prior)
             terms, count = checked_terms(self.loss_terms(view)), pool.used.sum()
-        more, demand = self.recipe_loss(params, model, batch, view, drawn, capacity)
+        for_recipe = Drawn(features, behind, drawn.own_opacities)
+        more, demand = self.recipe_loss(params, aux, model, batch, view, for_recipe, capacity)
 
         logged = {"splats": sharding.total(count) if setup.sharded else count}
         demand = jnp.maximum(jnp.maximum(bins.demand, drawn.demand), demand)
@@ -256,6 +273,8 @@ class GaussianMethod(Method):
             pool = pool.updated(means=pool.slots.means + jnp.where(by_slot.opacity_logits != 0, walk, 0))
         probes = {name: getattr(by_slot, name) for name in PROBES}  # Gradients are means, and these must be sums.
         by_slot = by_slot._replace(**jax.tree.map(lambda x: self.setup.devices * x, probes))
+        if by_slot.visibility is not None:
+            pool = pool.noted(unseen=pool.notes["unseen"] * (by_slot.visibility == 0))
         asked = Slots._make(x if name in self.strategy.gradients else None for name, x in by_slot._asdict().items())
         pool = self.recipe_constraints(self.strategy.observe(pool, asked), state.aux)
         return with_pool(state, self.constrain(pool).with_none_added_to(pool))

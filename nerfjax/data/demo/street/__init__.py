@@ -150,7 +150,8 @@ class Street:
         return functools.lru_cache(_REMEMBERED_MOMENTS)(self._place_solids)
 
     def _place_solids(self, time: float) -> Solids:
-        parts, moments = [*layout.scenery(layout.SPEED * self.times[-1])], time + _DELAYS
+        parts = [*layout.scenery(layout.SPEED * self.times[-1], self.config.walls == "white")]
+        moments = time + _DELAYS
         unit_from_world, instances = [np.stack([layout.placements(parts)] * len(moments))], [0] * len(parts)
         for actor in self.actors:
             if actor.is_present(time):
@@ -159,7 +160,8 @@ class Street:
                 unit_from_world.append(np.array([*map(layout.placements, bodies)]) @ box_from_world)
                 parts += bodies[1]
                 instances += [actor.id + 1] * len(bodies[1])
-        return jax.device_put(Solids.of(parts, _moving(np.concatenate(unit_from_world, axis=1)), instances))
+        placements = _moving(np.concatenate(unit_from_world, axis=1))
+        return jax.device_put(Solids.of(parts, placements, instances, self.config.sky))
 
 
 def _frame_name(sensor: str, number: int) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import jax
 
 from nerfjax.data.checks import checking
+from nerfjax.data.demo.street.materials import SKIES
 from nerfjax.runtime import limits
 from nerfjax.runtime.errors import InputError
 
@@ -25,6 +26,7 @@ _MOST = {
     "pose_noise": 10,
     "seed": 2**63,
 }
+_CHOICES = {"sky": tuple(SKIES), "walls": ("painted", "white")}
 _MOST_GIB = 16
 _BYTES_A_RETURN = 28
 
@@ -40,6 +42,8 @@ class StreetConfig:
         rolling_shutter: seconds from a photo's top row to its bottom row.
         pose_noise: the error of the logged poses: this many metres, and three times as many degrees, as an RMS.
         seed: of that error.
+        sky: clear, overcast or evening.
+        walls: painted, or white, which makes every other building a tall, blank wall.
     """
 
     frames: int = 40
@@ -52,10 +56,15 @@ class StreetConfig:
     rolling_shutter: float = 0.0
     pose_noise: float = 0.0
     seed: int = 0
+    sky: str = "clear"
+    walls: str = "painted"
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            least, most = _LEAST.get(name, 0), _MOST[name]
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise InputError(f"{NAME}: {name} must be one of {', '.join(choices)}, not {value!r}")
+        for name, most in _MOST.items():
+            least, value = _LEAST.get(name, 0), getattr(self, name)
             if not least <= value <= most:
                 allowed = f"at least {least}" if value < least else f"from {least} to {most:,}"
                 raise InputError(f"{NAME}: {name} must be {allowed}, not {value}")

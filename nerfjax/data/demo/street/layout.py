@@ -19,6 +19,7 @@ _BEHIND, _AHEAD = 24.0, 36.0  # how far the street goes on past the drive's ends
 _ENCOUNTER_EVERY = 56.0  # metres between one oncoming car, parked car and walker and the next
 _STRIDE_SECONDS, _SWING = 1.1, np.radians(32)
 _WALLS = ("#b5654a", "#d9c49a", "#7f9c96", "#c98f5a", "#9aa3b5", "#a9555a", "#e0d6c4")
+_WHITE = "#fbfbfb"
 _PAINTS = ("#2f63c9", "#e3a72f", "#c8352e", "#2c9a74", "#e6e6e6", "#7a4fa3", "#e2702a")
 _CAR, _WALKER = np.array([4.2, 1.8, 1.5]), np.array([1.1, 0.75, 1.85])
 
@@ -62,7 +63,7 @@ def traffic(times: np.ndarray) -> list[Actor]:
     return actors
 
 
-def scenery(length: float) -> Iterator[Part]:
+def scenery(length: float, white_walls: bool) -> Iterator[Part]:
     """For a drive of this many metres."""
     yield Part(Box(), Material.GROUND, ("#6b6d72", "#b3ab9d"), (0, 0, -0.5), (length + 100, 50, 0.5))
     starts = np.arange(-_BEHIND, length + _AHEAD, _BLOCK).tolist()
@@ -71,7 +72,10 @@ def scenery(length: float) -> Iterator[Part]:
             style = 3 * index + 2 * side
             front, height = kerb + side * (2.6 + 0.5 * (style % 4)), 6.0 + 3 * (style % 5 % 3)
             colors = _WALLS[style % len(_WALLS)], "#efe9dc"
-            yield Part(Box(), Material.FACADE, colors, (start + _BLOCK / 2, front + side * 5, 0), (6, 5, height))
+            building = Part(Box(), Material.FACADE, colors, (start + _BLOCK / 2, front + side * 5, 0), (6, 5, height))
+            if white_walls and index % 2:
+                building = building._replace(material=Material.PLASTER, colors=(_WHITE, _WHITE), half_size=(6, 5, 14))
+            yield building
             if index > 1 and index % 3 == side % 3:
                 yield from _tree(start + 3, kerb + side * 1.2)
     for end in (starts[0] - 5, starts[-1] + _BLOCK + 5):

@@ -2,7 +2,7 @@
 
 import enum
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,30 @@ class Material(enum.IntEnum):
     MOTTLED = 2
     BODYWORK = 3
     CABIN = 4
+    PLASTER = 5
+
+
+class Daylight(NamedTuple):
+    """The sky's colours low down, high up and in its clouds; and the light of the sun and of the sky on a surface."""
+
+    horizon: Vector
+    zenith: Vector
+    cloud: Vector
+    sun: Vector
+    ambient: Vector
+
+    @classmethod
+    @functools.cache
+    def named(cls, sky: str) -> "Daylight":
+        *colors, sun, ambient = SKIES[sky]
+        return cls(*map(linear, colors), Vector.of(sun), Vector.of(ambient))
+
+
+SKIES: dict[str, tuple[Any, ...]] = {
+    "clear": ("#cfe0ee", "#5b93d6", "#f6f6f4", (0.5, 0.5, 0.5), (0.6, 0.6, 0.6)),
+    "overcast": ("#d4d6d8", "#eeeff0", "#b4b6bb", (0.1, 0.1, 0.1), (0.6, 0.6, 0.6)),
+    "evening": ("#f08a3c", "#7a3040", "#e0533a", (0.6, 0.25, 0.1), (0.3, 0.2, 0.2)),
+}
 
 
 class Spot(NamedTuple):
@@ -40,15 +64,15 @@ class Finish(NamedTuple):
 
 
 def finish(material: Array, spot: Spot) -> Finish:
-    candidates = [pattern(spot) for pattern in (_ground, _facade, _mottled, _bodywork, _cabin)]
+    candidates = [pattern(spot) for pattern in (_ground, _facade, _mottled, _bodywork, _cabin, _plaster)]
     return jax.tree.map(functools.partial(jax.lax.select_n, material), *candidates)
 
 
-def sky(direction: Vector) -> Vector:
+def sky(direction: Vector, daylight: Daylight) -> Vector:
     x, y, z = direction
-    clear = _mix(linear("#cfe0ee"), linear("#5b93d6"), jnp.clip(2.2 * z, 0, 1))
+    clear = _mix(daylight.horizon, daylight.zenith, jnp.clip(2.2 * z, 0, 1))
     billows = wave(1.3 * x + 2.9 * z + 0.2 * wave(2.1 * y)) * wave(1.7 * y - 1.1 * z + 0.3)
-    return _mix(clear, linear("#f6f6f4"), jnp.clip(billows - 0.2, 0, 1) * jnp.clip(6 * z, 0, 1))
+    return _mix(clear, daylight.cloud, jnp.clip(billows - 0.2, 0, 1) * jnp.clip(6 * z, 0, 1))
 
 
 def _ground(spot: Spot) -> Finish:
@@ -94,6 +118,10 @@ def _cabin(spot: Spot) -> Finish:
     x, y, z = spot.unit
     pane = _band(z + 0.05, 0.6) * jnp.maximum(_band(y, 0.75), _band(jnp.abs(x) - 0.45, 0.35))
     return Finish(_mix(spot.color, linear("#27394a"), pane), pane)
+
+
+def _plaster(spot: Spot) -> Finish:
+    return Finish(spot.color, jnp.zeros_like(spot.color.x))
 
 
 def _band(offset: Array, half_width: float) -> Array:

@@ -17,6 +17,7 @@ from jax import Array
 from nerfjax.data.demo.shapes import Box, Cylinder, Shape, Sphere
 from nerfjax.data.demo.street import materials
 from nerfjax.data.demo.street.layout import Part
+from nerfjax.data.demo.street.materials import Daylight
 from nerfjax.data.demo.vector import Vector
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.camera import Camera
@@ -26,7 +27,6 @@ from nerfjax.geometry.lidar import Lidar
 _SHAPES: tuple[Shape, ...] = Box(), Cylinder(), Sphere()
 _GAMMA = 2.2
 _TOWARDS_SUN = (-0.53, 0.38, 0.76)
-_SUN, _AMBIENT = 0.5, 0.6
 _PADDING = 64  # the count of solids is rounded up to a multiple, so that traffic that comes and goes compiles nothing
 _GPU_GROUP = 4  # solids to a turn of the loop. On a GPU each turn reads every ray from memory, and waits for the host
 
@@ -56,9 +56,10 @@ class Solids(NamedTuple):
     materials: Values
     instances: Values
     bounds: Values
+    daylight: Daylight
 
     @classmethod
-    def of(cls, parts: Sequence[Part], unit_from_world: Moving, instances: Sequence[int]) -> "Solids":
+    def of(cls, parts: Sequence[Part], unit_from_world: Moving, instances: Sequence[int], sky: str) -> "Solids":
         kinds = np.array([_SHAPES.index(part.shape) for part in parts])
         order = np.resize(np.argsort(kinds, kind="stable"), -(-len(parts) // _PADDING) * _PADDING)
 
@@ -73,6 +74,7 @@ class Solids(NamedTuple):
             column([part.material for part in parts], np.int32),
             column(instances, np.int32),
             np.searchsorted(np.sort(kinds), np.arange(len(_SHAPES) + 1)).astype(np.int32),
+            Daylight.named(sky),
         )
 
 
@@ -199,8 +201,9 @@ def _trace(solids: Solids, rays: _Rays) -> _Hits:
     spot = materials.Spot(unit, metres, *map(Vector.of, solids.colors[..., index]))
     albedo, glass = materials.finish(solids.materials[index], spot)
 
-    lit = albedo * (_AMBIENT + _SUN * jnp.maximum(normal.dot(Vector.of(_TOWARDS_SUN)), 0))
-    radiance = jax.tree.map(functools.partial(jnp.where, seen), lit, materials.sky(direction))
+    daylight = solids.daylight
+    lit = albedo.tinted(daylight.ambient + daylight.sun * jnp.maximum(normal.dot(Vector.of(_TOWARDS_SUN)), 0))
+    radiance = jax.tree.map(functools.partial(jnp.where, seen), lit, materials.sky(direction, daylight))
     color = Vector(*(channel.clip(0, 1) ** (1 / _GAMMA) for channel in radiance))
     echo = jnp.sqrt(albedo.dot(Vector.of((0.5, 0.3, 0.2)))) * (0.7 - 0.3 * normal.dot(direction))
     return _Hits(distance, solids.instances[index] * seen, color, jnp.where(seen & (glass < 0.5), echo.clip(0, 1), 0))

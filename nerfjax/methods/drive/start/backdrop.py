@@ -4,59 +4,58 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
-from nerfjax.data.media.images import View
 from nerfjax.geometry import poses
 from nerfjax.geometry.camera import Camera
-from nerfjax.scene.sky import directions
+from nerfjax.methods.drive.start.ground import inpainted
+from nerfjax.methods.drive.start.survey import Survey
+from nerfjax.methods.drive.start.threads import map_in_threads
 
-CELL_ANGLE, MIN_CELL = 0.012, 3
-"""A cell of a depth grid, in radians, and in pixels at the least."""
 PIXELS_PER_TEXEL, MAX_TEXELS_PER_RADIAN, MIN_TEXELS_PER_RADIAN = 8, 128, 16
-SKY_BANDS, SKY_CONTRAST = 16, 0.1
-NEAREST, FARTHEST = 4.0, 200.0
-CONTINUED_SHARE = 0.75
-"""Of guesses above a return, those that take its depth, as a wall would."""
-CAMERA_HEIGHT = 1.6
+UNCONFIRMED_WEIGHT = 0.25
+"""Of a pixel whose depth no other view has found, among those that may get a seed."""
 
 
 class Backdrop(NamedTuple):
-    """A texture for `Sky`, and points for the pixels that do not look like it."""
+    """Points for pixels that neither are sky nor have a return."""
 
-    sky: np.ndarray
     positions: np.ndarray
     colors: np.ndarray
     sizes: np.ndarray
 
     @classmethod
-    def of(
-        cls,
-        views: Sequence[View],
-        depths: Sequence[np.ndarray],
-        level_from_world: np.ndarray,
-        count: int,
-        rng: np.random.Generator,
-    ) -> "Backdrop":
-        """With at most `count` points. `depths` is each view's `depth_grid`."""
-        tries = 4 * count // len(views) + 1
-        found = [_unreached(view, grid, tries, rng) for view, grid in zip(views, depths, strict=True)]
-        origins, rays, colors, below, spacings = map(np.concatenate, zip(*found, strict=True))
-        heights = rays @ level_from_world[2]
+    def of(cls, surveys: Sequence[Survey], count: int, rng: np.random.Generator) -> "Backdrop":
+        """With at most `count` points, each at the depth that a plane sweep found."""
+        swept = [x for x in surveys if x.swept is not None]
+        positions, colors, sizes, weights = map(np.concatenate, zip(*map_in_threads(_guesses, swept), strict=True))
+        kept = np.argsort(rng.exponential(size=len(weights)) / weights)[:count]
+        # Neighbouring views fill one another's gaps.
+        spacing = np.sqrt(len(weights) / max(len(kept), 1)) / len(swept) ** 0.25
+        return cls(positions[kept], colors[kept], spacing * sizes[kept])
 
-        texels = np.clip(views[0].camera.intrinsics[0] / PIXELS_PER_TEXEL, MIN_TEXELS_PER_RADIAN, MAX_TEXELS_PER_RADIAN)
-        rows = _sky_colors(heights, colors, np.linspace(0, 1, int(texels)))
-        sky = np.repeat(rows[:, None], int(2 * np.pi * texels), axis=1)
 
-        like_sky = np.abs(colors - rows[np.round(heights.clip(0) * (len(rows) - 1)).astype(int)]).max(1) < SKY_CONTRAST
-        kept = rng.permutation(np.flatnonzero(~like_sky | (heights < 0)))[:count]
-        anywhere = np.minimum(
-            NEAREST * (FARTHEST / NEAREST) ** rng.random(len(rays)), CAMERA_HEIGHT / (-heights).clip(1e-6)
+def first_sky(
+    surveys: Sequence[Survey], level_from_world: np.ndarray, focal: float, top_slope: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """A `Sky`'s `texture` and `seen`, for photos of this focal length and a LiDAR whose top beam has this slope."""
+    rows = int(np.clip(focal / PIXELS_PER_TEXEL, MIN_TEXELS_PER_RADIAN, MAX_TEXELS_PER_RADIAN))
+    columns = int(2 * np.pi * rows)
+
+    def sums(survey: Survey) -> np.ndarray:
+        x, y, z = level_from_world @ survey.rays.reshape(-1, 3).T
+        row, column = np.round([z.clip(0, 1) * (rows - 1), (np.arctan2(y, x) / (2 * np.pi) + 0.5) * columns]).astype(
+            int
         )
-        continued = np.isfinite(below) & (rng.random(len(rays)) < CONTINUED_SHARE)
-        distances = np.where(continued, below * np.exp(rng.normal(0, 0.05, len(rays))), anywhere)
-        positions = origins + rays * distances[:, None]
-        sizes = distances * spacings / len(views) ** 0.25  # Neighbouring views fill one another's gaps.
-        return cls(sky, positions[kept], colors[kept], sizes[kept])
+        texels, sky = row * columns + column % columns, survey.skyline.sky.ravel()
+        colors = survey.view.rgba.reshape(-1, 4)[:, :3].T * sky / 255
+        return np.array([np.bincount(texels, x, rows * columns) for x in (*colors, sky, np.ones(len(sky)))]).T
+
+    totals = np.sum(map_in_threads(sums, surveys), axis=0).reshape(rows, columns, 5)
+    texture = inpainted(totals[..., :3], totals[..., 3]) if totals[..., 3].any() else np.full((rows, columns, 3), 0.7)
+    seen = ndimage.maximum_filter(totals[..., 3:] > 0, (3, 3, 1))
+    seen[np.linspace(0, 1, rows) <= top_slope / np.hypot(1, top_slope) + 1 / rows, :, 1] = True
+    return texture, seen.astype(np.float32)
 
 
 def project_points(camera: Camera, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -71,46 +70,20 @@ def project_points(camera: Camera, points: np.ndarray) -> tuple[np.ndarray, np.n
     return np.array([x, y]).T, depths, (depths > 0.1) & (x >= 0) & (y >= 0) & (x < camera.width) & (y < camera.height)
 
 
-def depth_grid(camera: Camera, points: np.ndarray) -> np.ndarray:
-    """The least depth of a point in each cell of a coarse grid over the image; infinite where there is none."""
-    size = np.array([camera.width, camera.height])
-    cells = np.ceil(size / max(CELL_ANGLE * camera.intrinsics[0], MIN_CELL)).astype(int)
+def nearest_depths(camera: Camera, points: np.ndarray) -> np.ndarray:
+    """The least depth of a point in each pixel; infinite where there is none."""
     pixels, depths, inside = project_points(camera, points)
-    column, row = (pixels[inside].astype(int) * cells // size).T
-    grid = np.full(cells.prod(), np.inf)
-    np.minimum.at(grid, row * cells[0] + column, depths[inside])
-    return grid.reshape(cells[::-1])
+    column, row = pixels[inside].astype(int).T
+    nearest = np.full(camera.height * camera.width, np.inf, np.float32)
+    np.minimum.at(nearest, row * camera.width + column, depths[inside].astype(np.float32))
+    return nearest.reshape(camera.height, camera.width)
 
 
-def _unreached(view: View, grid: np.ndarray, tries: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-    """Of `tries` random pixels, those above every return in their column.
-
-    Returns their rays' origins and directions, their colours, the distance at which each would continue the
-    highest return upwards, and the angle between tries.
-    """
-    camera, shares = view.camera, rng.random((tries, 2))
-    pixels = shares * (camera.width, camera.height)
-    (x, y), (column, row) = pixels.astype(int).T, (shares * grid.shape[::-1]).astype(int).T
-    reached = np.isfinite(grid)
-    top = np.where(reached.any(axis=0), reached.argmax(axis=0), len(grid))[column]
-    kept = (row < top) & (True if view.mask is None else view.mask[y, x])
-    rays = np.asarray(directions(camera, pixels[kept]))
-    below = grid[np.minimum(top, len(grid) - 1), column][kept] / poses.rotate(camera.world_from_camera.T, rays)[:, 2]
-    spacing = np.sqrt(camera.width * camera.height / tries) / camera.intrinsics[0]
-    return (
-        np.tile(camera.position, (len(rays), 1)),
-        rays,
-        view.rgba[y, x, :3][kept] / 255,
-        below,
-        np.full(len(rays), spacing),
-    )
-
-
-def _sky_colors(heights: np.ndarray, colors: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """By day the sky, whether clear or overcast, is the bluest part of each band of elevation."""
-    bands, known = np.floor(heights * SKY_BANDS), {}
-    for band in np.unique(bands[bands >= 0]):
-        own = colors[bands == band]
-        known[(band + 0.5) / SKY_BANDS] = np.median(own[own[:, 2] >= np.quantile(own[:, 2], 0.8)], axis=0)
-    known = known or {0: np.full(3, 0.7)}
-    return np.column_stack([np.interp(wanted, [*known], channel) for channel in np.transpose([*known.values()])])
+def _guesses(survey: Survey) -> tuple[np.ndarray, ...]:
+    """Positions, colours, the size of a pixel there, and weights."""
+    assert survey.swept is not None and survey.confirmed is not None
+    camera, chosen = survey.view.camera, survey.unreached
+    rays, depths = survey.rays[chosen], survey.swept[chosen]
+    positions = camera.position + rays * (depths / (rays @ camera.world_from_camera[:3, 2]))[:, None]
+    weights = np.where(survey.confirmed[chosen], 1, UNCONFIRMED_WEIGHT)
+    return positions, survey.view.rgba[chosen][:, :3] / 255, depths / camera.intrinsics[0], weights

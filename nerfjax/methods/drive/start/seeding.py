@@ -1,9 +1,12 @@
 """The splats that a drive starts from: LiDAR returns, coloured from the photos, and guesses where none fell."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy.ndimage
+import scipy.spatial
 import scipy.special
 
 from nerfjax.data.drive import Actor
@@ -12,11 +15,14 @@ from nerfjax.gaussians import SH_DC, Gaussians
 from nerfjax.gaussians.pool import PLAIN_SURFACE, GaussianPool, Slots, whole_blocks
 from nerfjax.gaussians.strategies.by_gradient import FIRST_SHARE
 from nerfjax.geometry import poses, rotations
-from nerfjax.methods.drive.start.backdrop import Backdrop, depth_grid, project_points
-from nerfjax.methods.drive.start.surfaces import CHUNK, Patches, road_planes
+from nerfjax.methods.drive.start.backdrop import Backdrop, nearest_depths, project_points
+from nerfjax.methods.drive.start.ground import colors_on, fitted_ground, traces
+from nerfjax.methods.drive.start.surfaces import CHUNK, Patches, one_per_voxel, road_planes, voxel_keys
+from nerfjax.methods.drive.start.survey import Beams, Survey, surveyed
 from nerfjax.methods.drive.start.threads import map_in_threads
 from nerfjax.methods.drive.start.traffic import Traffic, points_on
 from nerfjax.methods.drive.sweeps import Measured
+from nerfjax.scene.ground import Ground
 
 GUESS_SHARE = 0.2
 """The most of the background's seeds that go where the LiDAR saw nothing."""
@@ -25,6 +31,9 @@ UNSEEN_WEIGHT = 0.25
 MEASURED_OPACITY, GUESSED_OPACITY = 0.8, 0.3
 SHADOW_SHARE, SHADOW_SPREAD = 0.08, 0.5
 MIN_SCALE, THINNESS = 0.005, 0.15
+HIDDEN = 1e4
+"""A view in which a point is hidden counts as this many metres farther off."""
+COLOR_VOXEL = 0.5
 
 
 class Seeds(NamedTuple):
@@ -32,7 +41,8 @@ class Seeds(NamedTuple):
 
     pool: GaussianPool
     road: np.ndarray
-    sky: np.ndarray
+    ground: Ground
+    surveys: list[Survey]
 
 
 class _Points(NamedTuple):
@@ -47,6 +57,7 @@ def seed_drive(
     traffic: Traffic,
     sweeps: Sequence[Measured],
     views: Sequence[View],
+    beams: Beams,
     level_from_world: np.ndarray,
     *,
     cap: int,
@@ -57,21 +68,33 @@ def seed_drive(
     sizes = _allot(traffic.actors, views, cap)
     background, *on_actors = _split(traffic, sweeps)
     everything = [(None, background), *zip(traffic.actors, on_actors, strict=True)]
-    depths = map_in_threads(
-        lambda view: np.min([depth_grid(view.camera, _at(view, a, x.positions)) for a, x in everything], axis=0), views
+
+    def measured_in(view: View) -> np.ndarray:
+        return np.min([nearest_depths(view.camera, _at(view, actor, x.positions)) for actor, x in everything], axis=0)
+
+    surveys = surveyed(views, map_in_threads(measured_in, views), beams, level_from_world[2])
+    count, cameras = int(FIRST_SHARE * sizes[0]), np.array([view.camera.position for view in views])
+    backdrop = Backdrop.of(surveys, int(GUESS_SHARE * count) if sweeps else count, rng)
+    views, depths = zip(
+        *((x.view, scipy.ndimage.minimum_filter(x.measured, 3)) for x in surveys if x.swept is not None), strict=True
     )
 
-    count = int(FIRST_SHARE * sizes[0])
-    backdrop = Backdrop.of(views, depths, level_from_world, int(GUESS_SHARE * count) if sweeps else count, rng)
     chunks = map(_Points, *(np.array_split(x, len(x) // CHUNK + 1) for x in background))
-    colors, seen = map(
+    colors, in_view, seen = map(
         np.concatenate, zip(*map_in_threads(lambda x: _colors(None, x, views, depths), chunks), strict=True)
     )
     # Returns crowd near the LiDAR, and those that no camera sees need less detail.
-    weights = np.where(seen, 1, UNSEEN_WEIGHT) * background.distances.clip(5, 40)
+    weights = np.where(in_view, 1, UNSEEN_WEIGHT) * background.distances.clip(5, 40)
     kept = np.argsort(rng.exponential(size=len(weights)) / weights)[: count - len(backdrop.positions)]
-    road = road_planes(background.positions[kept], traffic.ego)
-    measured = _on_surfaces(_Points(*(x[kept] for x in background)), colors[kept], road)
+    street, colors, seen = _Points(*(x[kept] for x in background)), colors[kept], seen[kept]
+    road = road_planes(street.positions, traffic.ego)
+    on_road, parked_actors = road.any(axis=1), [*itertools.compress(traffic.actors, traffic.parked[1:])]
+    telling = np.where((seen & (traces(street.positions, parked_actors) == 0))[:, None], colors, np.nan)
+    returns = np.array(street[1:])[:, on_road]
+    ground = fitted_ground(street.positions[on_road], telling[on_road], returns, cameras, level_from_world)
+    colors[on_road & ~seen] = colors_on(ground, street.positions[on_road & ~seen] @ level_from_world.T)
+    colors[~on_road] = _like_the_nearest(street.positions[~on_road], colors[~on_road], seen[~on_road])
+    measured = _on_surfaces(street, colors, road)
     guessed = _round(backdrop.positions, backdrop.colors, backdrop.sizes, GUESSED_OPACITY)
 
     nodes = [[measured, guessed]]
@@ -86,7 +109,7 @@ def seed_drive(
         return Slots.of(gaussians, coefficients, np.vstack([part[1] for part in parts]))
 
     pool = GaussianPool.of_nodes([*map(slots_of, nodes)], sizes)
-    return Seeds(pool, np.pad(road, [(0, pool.size - len(road)), (0, 0)]).T, backdrop.sky)
+    return Seeds(pool, np.pad(road, [(0, pool.size - len(road)), (0, 0)]).T, ground, surveys)
 
 
 def _allot(actors: Sequence[Actor], views: Sequence[View], cap: int) -> np.ndarray:
@@ -137,18 +160,28 @@ def _at(view: View, actor: Actor | None, positions: np.ndarray) -> np.ndarray:
 
 def _colors(
     actor: Actor | None, points: _Points, views: Sequence[View], depths: Sequence[np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's colour in the nearest view where nothing hides it, and whether any view holds it."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each point's colour in the nearest view where nothing hides it; whether any view holds it; and any shows it."""
     colors, nearest = np.repeat(points.intensities[:, None], 3, axis=1), np.full(len(points.positions), np.inf)
     for view, grid in zip(views, depths, strict=True):
         pixels, depth, inside = project_points(view.camera, _at(view, actor, points.positions))
         index = np.flatnonzero(inside)
         column, row = pixels[index].astype(int).T
-        front = grid[row * grid.shape[0] // view.camera.height, column * grid.shape[1] // view.camera.width]
-        remoteness = depth[index] * np.where(depth[index] > 1.15 * front + 0.5, 10, 1)
+        hidden = depth[index] > 1.15 * grid[row, column] + 0.5
+        remoteness = depth[index] + HIDDEN * hidden
         better = (remoteness < nearest[index]) & (True if view.mask is None else view.mask[row, column])
         nearest[index[better]], colors[index[better]] = remoteness[better], view.rgba[row, column, :3][better] / 255
-    return colors, np.isfinite(nearest)
+    return colors, np.isfinite(nearest), nearest < HIDDEN
+
+
+def _like_the_nearest(positions: np.ndarray, colors: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Points that no photo shows take the mean colour of the nearest that one does."""
+    known, colors = np.flatnonzero(seen)[one_per_voxel(positions[seen], COLOR_VOXEL)], colors.copy()
+    if len(known) >= 8:
+        _, first, voxel = np.unique(voxel_keys(positions[~seen], COLOR_VOXEL), return_index=True, return_inverse=True)
+        _, nearest = scipy.spatial.KDTree(positions[known]).query(positions[~seen][first], k=8, eps=1)
+        colors[~seen] = colors[known[nearest]].mean(axis=1)[voxel]
+    return colors
 
 
 def _completed(actor: Actor, points: _Points, count: int, rng: np.random.Generator) -> _Points:

@@ -2,17 +2,20 @@
 
 import dataclasses
 import logging
+import math
 from collections.abc import Sequence
 
 import jax
 import numpy as np
 
 from nerfjax.data.capture import Capture, Normalization
-from nerfjax.data.media.images import View
+from nerfjax.data.media.images import View, load_views
 from nerfjax.geometry import poses
 from nerfjax.methods.drive import confinement, labels
 from nerfjax.methods.drive.config import DriveConfig
+from nerfjax.methods.drive.start.backdrop import first_sky
 from nerfjax.methods.drive.start.seeding import seed_drive
+from nerfjax.methods.drive.start.survey import Beams, guides_of
 from nerfjax.methods.drive.start.threads import map_in_threads
 from nerfjax.methods.drive.start.traffic import Traffic, level_axes
 from nerfjax.methods.drive.state import DriveAux, RateScales
@@ -23,6 +26,8 @@ from nerfjax.scene.deformation import Deformation, still_lattices
 
 logger = logging.getLogger(__name__)
 
+MAX_GUIDES, GUIDE_PIXELS = 192, 60_000
+"""How many photos are surveyed for their depth and sky, and at what size."""
 RETURNS_PER_SLOT, MIN_RETURNS_PER_SWEEP = 1.2, 12_000
 MOST_RETURNS = 200_000
 EGO_RATE_SCALE, ACTOR_RATE_SCALE, MOUNT_RATE_SCALE = np.repeat([[1, 1 / 15], [4, 1], [0.2, 0.2 / 15]], 3, axis=1)
@@ -51,12 +56,20 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, seed: 
     elif not capture.actors:
         logger.info("This log has no boxes, and nothing was found to move, so it trains as a static scene.")
 
-    views = [_following(view, traffic, capture.normalization.scale) for view in samples]
+    frames, trained = capture.training_frames, samples[0].camera
+    chosen = np.unique(np.linspace(0, len(frames) - 1, MAX_GUIDES).round().astype(int))
+    pixels = max(frame.camera.width * frame.camera.height for frame in frames)
+    downscale = max(math.ceil(math.sqrt(pixels / GUIDE_PIXELS)), round(frames[0].camera.width / trained.width))
+    views = [_following(view, traffic, to_model) for view in load_views([frames[i] for i in chosen], downscale)]
+    origins = [poses.transform(traffic.ego.at(x.time), x.ego_from_lidar[:3, 3]) for x in sweeps]
+    top = max((x.lidar.elevations.max() for x in used), default=0.0)
+    beams = Beams(np.reshape(origins, (-1, 3)), float(np.tan(top)))
     level_from_world = level_axes(traffic.ego)
     coefficients = (config.sh_degree + 1) ** 2
     seeds = seed_drive(
-        traffic, sweeps, views, level_from_world, cap=config.max_splats, coefficients=coefficients, rng=rng
+        traffic, sweeps, views, beams, level_from_world, cap=config.max_splats, coefficients=coefficients, rng=rng
     )
+    sky, sky_seen = first_sky(seeds.surveys, level_from_world, trained.intrinsics[0], beams.slope)
 
     sizes, cameras = np.array([np.ones(3), *(actor.size for actor in traffic.actors)]), len(capture.rig.cameras)
     lattices, deformation, nodes = None, None, seeds.pool.nodes
@@ -65,13 +78,13 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, seed: 
         lattices = still_lattices(lifetimes)
         deformation = Deformation(lifetimes[:, 0], sizes[first:], nodes[nodes >= first] - first)
 
+    photographed = np.isin(np.arange(cameras), [frame.camera.sensor for frame in frames])
     exposure = Exposure.neutral(cameras, traffic.logged.times[-1])
-    params = Params(
-        seeds.pool.slots, seeds.sky, lattices, np.zeros_like(traffic.aligned), np.zeros((cameras, 6)), exposure
-    )
+    slots = seeds.pool.slots._replace(visibility=np.zeros(seeds.pool.size))
+    params = Params(slots, sky, lattices, np.zeros_like(traffic.aligned), np.zeros((cameras, 6)), exposure)
     aux = DriveAux(
         nodes=nodes,
-        notes={"road": seeds.road * parts.flat_road},
+        notes={"road": seeds.road * parts.flat_road, "unseen": np.ones(seeds.pool.size)},
         metres_per_unit=1 / capture.normalization.scale,
         labels=labels.encode(capture, traffic.actors, traffic.found),
         instance_ids=np.array([0, *(actor.instance for actor in traffic.actors)]),
@@ -90,13 +103,17 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, seed: 
             exposure=float(parts.exposure),
         ),
         deformation=deformation,
+        guides=guides_of(seeds.surveys, chosen, len(frames)),
+        sky_seen=sky_seen,
+        ground=seeds.ground,
+        photographed=None if photographed.all() else photographed,
     )
     return jax.tree.map(lambda x: np.asarray(x, jax.dtypes.canonicalize_dtype(np.asarray(x).dtype)), (params, aux))
 
 
-def _following(view: View, traffic: Traffic, scale: float) -> View:
-    """From scene coordinates to metres, and from the logged path to the aligned one."""
-    camera = Normalization(scale=1 / scale).camera(view.camera)
+def _following(view: View, traffic: Traffic, to_model: Normalization) -> View:
+    """From the world to the model's frame, and from the logged path to the aligned one."""
+    camera = to_model.camera(view.camera)
     correction = poses.compose(traffic.ego.at(camera.time), poses.invert(traffic.logged.trajectory(0).at(camera.time)))
     pose = poses.compose(correction, camera.world_from_camera)
     return view._replace(camera=dataclasses.replace(camera, world_from_camera=pose))
