@@ -16,8 +16,9 @@ from nerfjax.data.demo.street import Street, StreetConfig
 from nerfjax.data.feed import Feed, sample_views
 from nerfjax.data.media.images import load_view
 from nerfjax.gaussians.pool import PLAIN_SURFACE
-from nerfjax.geometry import rotations
+from nerfjax.geometry import poses, rotations
 from nerfjax.geometry.trajectory import Trajectory
+from nerfjax.methods.drive import scores
 from nerfjax.methods.drive.method import DriveMethod
 from nerfjax.methods.drive.start import seeding
 from nerfjax.methods.drive.sweeps import UNKNOWN
@@ -83,8 +84,41 @@ def study(tmp_path_factory):
     return Study(tmp_path_factory.mktemp("whole"))
 
 
+@pytest.fixture(scope="module")
+def among_cars(study):
+    street = Street.build(StreetConfig(**SIZES))
+    return street, study.drive(street.capture())
+
+
 def test_a_fresh_drive_reaches_its_scores(study):
     assert study.whole["sharp views, dB"] > 20.5 and study.whole["depth error, m"] < 0.22
+
+
+def test_camera_depth_is_scored_against_held_out_sweeps(study):
+    run, log = study.run, study.capture
+    drive = run.scene()
+
+    def within(factor):
+        def render(camera):
+            drawn = drive.render(drive.refined(camera)).rendering()
+            return drawn._replace(depth=factor * drawn.depth)
+
+        return scores.depth_scores(drive, log, render, 1)["within_5_percent"]
+
+    assert within(1) > 0.5 > 0.1 > within(1.2)
+
+
+def test_removed_cars_leave_road_that_is_marked_where_it_was_never_seen(among_cars):
+    street, drive = among_cars
+    camera = street.rig.camera("front", street.ego, 0.6)
+    full, true = (x.photograph(camera) for x in (street, dataclasses.replace(street, actors=[])))
+    drawn, cars = drive.render(camera, actors=[]), (full.instances > 0) & (true.depth < 30)
+    ghost = np.abs(drawn.rgb - true.rgb / 255)[cars].mean() / np.abs(full.rgb / 255 - true.rgb / 255)[cars].mean()
+    assert ghost < 0.35 and np.median(np.abs(drawn.depth / true.depth.clip(1) - 1)[cars]) < 0.05
+    assert (drive.render(camera).support > 0.5).mean() > 0.97
+    backwards = poses.compose(camera.world_from_camera, np.diag([-1.0, 1, -1, 1]))
+    behind = drive.render(dataclasses.replace(camera, world_from_camera=backwards))
+    assert (behind.support > 0.5).mean() < 0.3 and (behind.alpha[20:] == 1).all()
 
 
 def test_ray_drop_is_learned(study):
@@ -118,14 +152,14 @@ def test_a_cameras_exposure_is_learned(study):
     assert after / before == pytest.approx(0.75, abs=0.08)
 
 
-def test_actors_are_worth_5_db_on_their_pixels(study):
+def test_actors_are_worth_5_db_on_their_pixels(study, among_cars):
     def buried(actor):
         """No actors at all would be another program to compile."""
         path = dataclasses.replace(actor.trajectory, positions=actor.trajectory.positions - np.array([0, 0, 100]))
         return dataclasses.replace(actor, trajectory=path)
 
-    street = Street.build(StreetConfig(**SIZES))  # Here the ego is among the cars.
-    whole = study.trained(street=street)
+    street, drive = among_cars
+    whole = score(drive, street, street.capture())
     static = study.trained("tracking", street=street, actors=[*map(buried, street.actors)])
     assert whole["moving actors, dB"] >= static["moving actors, dB"] + 5
 
