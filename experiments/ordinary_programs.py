@@ -2,8 +2,8 @@
 
     python -m experiments.ordinary_programs --out=DIR [--only=sampler] [--scale=8]
 
-Each times its own loop, with and without the profiler. It takes Flax and PyTorch, and a GPU needs `--scale=8` to be
-busy. A CPU shows neither `host_control_flow` nor `tensor_cores_unused`, and cannot profile PyTorch.
+Each times its own loop, with and without the profiler. It takes Flax, Diffrax and PyTorch, and a GPU needs
+`--scale=8` to be busy. A CPU shows neither `host_control_flow` nor `tensor_cores_unused`, nor profiles PyTorch.
 """
 
 import json
@@ -24,6 +24,9 @@ FAULTS = {
     "rnn": "host_callback",
     "product": "tensor_cores_unused",
     "torch_net": "data_starvation",
+    "classifier": "periodic_stall",
+    "neural_ode": "host_callback",
+    "decoder": "device_copies",
 }
 LEAST_ATTRIBUTED, CLOCK_TOLERANCE, SAVING_TOLERANCE = 0.9, 0.05, 0.2
 

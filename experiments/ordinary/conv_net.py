@@ -15,7 +15,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--fault", action="store_true")
 parser.add_argument("--scale", type=int, default=1)
 args = parser.parse_args()
-SIDE, CHANNELS, BATCH, STEPS = 32 * args.scale, 8 * args.scale, 8, 40
+SIDE, CHANNELS, BATCH, STEPS = 32 * args.scale, 8 * args.scale, 8, 16 if args.fault else 100
 
 photo = io.BytesIO()
 Image.fromarray(np.random.default_rng(0).integers(0, 256, (600, 600, 3), np.uint8)).save(photo, "JPEG")

@@ -10,7 +10,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--fault", action="store_true")
 parser.add_argument("--scale", type=int, default=1)
 args = parser.parse_args()
-SIDE, STEPS = 1024 * args.scale, 60
+SIDE, STEPS = 1024 * args.scale, 40 if args.fault else 300
 
 
 @jax.jit

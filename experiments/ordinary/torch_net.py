@@ -9,7 +9,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--fault", action="store_true")
 parser.add_argument("--scale", type=int, default=1)
 args = parser.parse_args()
-WIDTH, BATCH, STEPS = 64 * args.scale**2, 512 * args.scale, 60
+WIDTH, BATCH, STEPS = 64 * args.scale**2, 512 * args.scale, 12 if args.fault else 60
 
 torch.set_float32_matmul_precision("high")
 device = "cuda" if torch.cuda.is_available() else "cpu"

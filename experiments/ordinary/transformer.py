@@ -1,6 +1,7 @@
 """A small language model in Flax. It is healthy. `--fault` saves a checkpoint every tenth step, on the main thread."""
 
 import argparse
+import functools
 import tempfile
 import time
 from typing import Any
@@ -33,7 +34,7 @@ class Transformer(nn.Module):
 
 
 model, optimizer = Transformer(), optax.adamw(1e-3)
-text = jax.random.randint(jax.random.key(0), (8, 48 * args.scale + 1), 0, WORDS)
+text = jax.random.randint(jax.random.key(0), (8 * args.scale, 48 * args.scale + 1), 0, WORDS)
 
 
 def loss(params: Any) -> jax.Array:
@@ -41,7 +42,7 @@ def loss(params: Any) -> jax.Array:
     return optax.softmax_cross_entropy_with_integer_labels(logits, text[:, 1:]).mean()
 
 
-@jax.jit
+@functools.partial(jax.jit, donate_argnums=(0, 1))
 def train_step(params: Any, state: Any) -> tuple[Any, Any]:
     updates, state = optimizer.update(jax.grad(loss)(params), state, params)
     return optax.apply_updates(params, updates), state
@@ -49,7 +50,7 @@ def train_step(params: Any, state: Any) -> tuple[Any, Any]:
 
 def save_checkpoint(tree: Any) -> None:
     with tempfile.TemporaryFile() as file:
-        np.savez_compressed(file, *jax.tree.leaves(jax.device_get(tree)))
+        np.savez(file, *jax.tree.leaves(jax.device_get(tree)))
 
 
 params = jax.jit(model.init)(jax.random.key(1), text[:, :-1])

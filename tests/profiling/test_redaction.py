@@ -23,9 +23,11 @@ def timeline_of(arguments, *strings):
     """The parts of a .nsys-rep that are rewritten, laid out as nsys 2025.3 does."""
     process = encode([Field(2, 0, 77), *(Field(9, 2, argument) for argument in arguments)])
     events = sized(b"session") + sized(b"counts") + block_of(b"\x08\x01") + block_of(encode([Field(113, 2, process)]))
+    before_schemas = events + block_of(*strings) + b"threads"
+    offsets = [Field(2, 0, len(events)), Field(3, 0, len(before_schemas))]
     sections = {
-        b"Raw Sampling Data": b"QDTEXT00" + events + block_of(*strings) + b"threads",
-        b"Sampling Data Offsets": encode([Field(1, 2, b"lz4"), Field(2, 0, len(events))]),
+        b"Raw Sampling Data": b"QDTEXT00" + before_schemas + block_of(b"XlaModule"),
+        b"Sampling Data Offsets": encode([Field(1, 2, b"lz4"), *offsets]),
     }
     content, entries = b"NVIDIA", []
     for name, section in sections.items():

@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import functools
 import itertools
 import math
 import statistics
@@ -12,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nerfjax.profiling.intervals import Coverage
+from nerfjax.profiling.readers.hlo import Operation
 from nerfjax.profiling.readers.timeline import SECOND, Activity, Kind, Timeline, function_name, time_of
 from nerfjax.runtime.stages import Stage
 
@@ -97,7 +99,7 @@ def _beat_of_ranges(timeline: Timeline, work: list[Activity]) -> _Beat | None:
 
 
 def _beat(timeline: Timeline, work: list[Activity]) -> _Beat | None:
-    """A call of a jitted function if one repeats, or else a turn of a loop within one, or else a round of kernels."""
+    """A call of a jitted function if one repeats, or else a turn of its outermost loop, or else a round of kernels."""
     # XLA tries kernels out as it compiles, under the names that they will have.
     compiling = Coverage(x for x in timeline.host.compilations if x.function is not None)
     launched = np.array([activity.launch.start if activity.launch else -math.inf for activity in work])
@@ -111,19 +113,22 @@ def _beat(timeline: Timeline, work: list[Activity]) -> _Beat | None:
     def operation_of(activity: Activity) -> Hashable:
         return activity.operation.function, activity.operation.name, activity.name
 
-    own_kernels = {x.operation.function for x in known if x.operation.kernel and not x.operation.within}
-
-    def once_a_call(activity: Activity) -> bool:
+    def once_a_round(depth: int, activity: Activity) -> bool:
         operation = activity.operation  # A library may launch the same kernel several times.
-        return not operation.within and (bool(operation.kernel) or operation.function not in own_kernels)
+        is_own = bool(operation.kernel) or (operation.function, depth) not in own_kernels
+        return operation.depth == depth and is_own and not _is_in_a_branch(operation)
 
-    if found := _repeating(known, operation_of, once_a_call):
-        return _Beat(found[0], f"a call of {found[1].operation.function}")
-    if found := _repeating(known, operation_of, lambda _: True):
-        loop = found[1].operation.within
-        place = loop.source.place if loop and loop.source else found[1].operation.function
-        return _Beat(found[0], f"a turn of the loop in {place}")
+    own_kernels = {(x.function, x.depth) for a in known if (x := a.operation).kernel and not _is_in_a_branch(x)}
+    for depth in sorted({activity.operation.depth for activity in known}):
+        if found := _repeating(known, operation_of, functools.partial(once_a_round, depth)):
+            times, function, loop = found[0], found[1].operation.function, found[1].operation.within
+            place = loop.source.place if loop and loop.source else function
+            return _Beat(times, f"a turn of the loop in {place}" if loop else f"a call of {function}")
     return None
+
+
+def _is_in_a_branch(operation: Operation) -> bool:
+    return operation.within is not None and operation.within.kind == "conditional"
 
 
 def _repeating(
@@ -177,9 +182,20 @@ def _longer_round(steady: list[list[Activity]], heavy: list[Activity]) -> int:
             functions.setdefault(run[-1].operation.function or run[-1].name, run)
     runs = list(functions.values())
     if len(runs) >= _MANY_FUNCTIONS and not any(x[-1].operation.is_jitted for x in steady if len(x) >= len(heavy)):
-        return len(runs[4 * len(runs) // 5])  # Launched one by one, the heavy round may be only a layer.
+        return _whole_round(runs)  # Launched one by one, the heavy round may be only a layer.
     updates = (run for run in runs if run[-1].operation.updates and 1 < calls_between(run) <= _MOST_CALLS_AN_UPDATE)
     return len(next(updates, heavy))
+
+
+def _whole_round(runs: list[list[Activity]]) -> int:
+    """The launches of the most frequent kernel between which, as a rule, four fifths of the kernels run."""
+    starts = [np.array([activity.start for activity in run]) for run in runs]
+    for bounds in {len(times): times for times in starts}.values():
+        present = np.sum([np.diff(np.searchsorted(times, bounds)) > 0 for times in starts], axis=0)
+        if np.percentile(present, 25) >= 0.8 * len(runs):
+            break
+    # Start-up may have launched this one a few more times than the others of its rate.
+    return statistics.median_low(len(x) for x in starts if np.median(np.diff(np.searchsorted(bounds, x))) == 1)
 
 
 def _warm(times: list[int], timeline: Timeline) -> list[int]:

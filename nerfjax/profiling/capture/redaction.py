@@ -63,9 +63,12 @@ def _redacted_timeline(report: bytes) -> bytes:
     entries = list(decode(report[listed_at : -_TRAILER.size]))
     places = [values(entry.value) for entry in entries]
     sections = {place[_NAME]: report[place[_OFFSET] : place[_OFFSET] + place[_SIZE]] for place in places}
-    index = sections[_EVENTS_INDEX]
-    sections[_EVENTS], strings_at = _redacted_events(sections[_EVENTS], values(index)[_STRINGS_AT])
-    sections[_EVENTS_INDEX] = _with(index, {_STRINGS_AT: strings_at})
+    index, old_size = values(sections[_EVENTS_INDEX]), len(sections[_EVENTS])
+    sections[_EVENTS], strings_at = _redacted_events(sections[_EVENTS], index[_STRINGS_AT])
+    # Later blocks move too, such as the schemas of NVTX payloads, which XLA registers.
+    later = {number: at for number, at in index.items() if isinstance(at, int) and at > index[_STRINGS_AT]}
+    moved = {number: at + len(sections[_EVENTS]) - old_size for number, at in later.items()}
+    sections[_EVENTS_INDEX] = _with(sections[_EVENTS_INDEX], {**moved, _STRINGS_AT: strings_at})
 
     content, listing = bytearray(report[: min(place[_OFFSET] for place in places)]), []
     for entry, place in zip(entries, places, strict=True):

@@ -42,7 +42,7 @@ _STRING_COLUMNS = {
     "CUPTI_ACTIVITY_KIND_RUNTIME": "nameId",
     "NVTX_EVENTS": "textId",
 }
-_UNREAD_CALLS = re.compile("Ctx[GS]etCurrent|Event|GetName|SetParams|HostFunc|GetAttribute|IsCapturing|CaptureInfo")
+_UNREAD_CALLS = re.compile("Ctx[GS]etCurrent|Event|GetName|HostFunc|GetAttribute|IsCapturing|CaptureInfo")
 _PATH = re.compile(r"(?<![\w)>/])/[\w.+~-]+(?:/[\w.+~-]+)+")
 _READ_IN_A_CONFIG = re.compile(
     r'\bname = \\?"\w+\\?"|known_trip_count|"kind":"[\w$]+"|"algorithm":"\w+"'

@@ -2,14 +2,13 @@
 
 A kernel's name is not enough: names repeat across programs, identical fusions share one kernel, libraries name
 their own, and copies and memsets have none. So the launches are aligned, in order, with the programs' schedules,
-by a beam search for the reading that skips the fewest operations.
+by a beam search for the reading that skips the fewest operations. Going round a loop, or past a branch, skips none.
 """
 
 import dataclasses
 import functools
 import heapq
 import itertools
-import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -27,6 +26,7 @@ _BEAM = 4
 _JUMP = 8.0
 _STRANGER = 3.5
 _GUESS = 0.25
+_CALL = 0.01  # Of two readings that fit, the one with fewer calls, and those of programs that were compiled later.
 
 
 class _Place(NamedTuple):
@@ -117,7 +117,7 @@ def _by_alignment(work: Sequence[Activity], programs: Sequence[Program]) -> list
     for before, activity in itertools.pairwise([*work[:1], *work]):
         extended: dict[_Place | None, _Reading] = {}
         for place, reading in beam.items():
-            for move in moves(place, activity.name, activity.kind, before.kind is Kind.MEMSET):
+            for move in moves(place, activity.name, activity.kind, activity.size, before.kind is Kind.MEMSET):
                 cost = reading.cost + move.cost
                 if move.place not in extended or cost < extended[move.place].cost:
                     extended[move.place] = _Reading(cost, move.place if move.is_known else None, reading)
@@ -132,31 +132,32 @@ def _by_alignment(work: Sequence[Activity], programs: Sequence[Program]) -> list
 
 class _Schedules:
     def __init__(self, programs: Sequence[Program]) -> None:
-        self._operations = [
-            [op for op in x.operations if not (is_collective(op.opcode) or op.opcode == CALLBACK)] for x in programs
-        ]
+        self._programs = programs
+        self._skips = functools.cache(self._skips_from)
         self._families: dict[str | None, list[_Place]] = defaultdict(list)
-        for number, operations in enumerate(self._operations):
-            for position, operation in enumerate(operations):
-                self._families[operation.kernel and _family(operation.kernel)].append(_Place(number, position))
+        for number, program in enumerate(programs):
+            for position, operation in enumerate(program.operations):
+                if _is_launched(operation):
+                    self._families[operation.kernel and _family(operation.kernel)].append(_Place(number, position))
 
-    def moves(self, place: _Place | None, name: str, kind: Kind, follows_memset: bool) -> list[_Move]:
+    def moves(self, place: _Place | None, name: str, kind: Kind, size: int, follows_memset: bool) -> list[_Move]:
         """The likeliest operations to have launched `name` after the one at `place`, and none as a last resort."""
         moves = [
             _Move(self._distance(place, candidate) + doubt, candidate, True)
-            for candidate, doubt in self._candidates(name, kind)
+            for candidate, doubt in self._candidates(name, kind, size)
         ]
         if follows_memset and place and self.at(place).product:  # cuBLAS clears its workspace, and then multiplies.
             moves = [move._replace(cost=0 if move.place == place else move.cost + 1) for move in moves]
         return [*heapq.nsmallest(_BEAM, moves), _Move(_STRANGER, place, False)]
 
-    def _candidates(self, name: str, kind: Kind) -> list[tuple[_Place, float]]:
+    def _candidates(self, name: str, kind: Kind, size: int) -> list[tuple[_Place, float]]:
         if kind is Kind.GRAPH:
             return []
         if kind is not Kind.KERNEL:  # Libraries copy and clear, and XLA turns the simplest fusions into either.
-            expected = "copy" if kind is Kind.DEVICE_COPY else "custom-call"
             places = [place for family in self._families.values() for place in family]
-            return [(place, 0 if self.at(place).opcode == expected else 1) for place in places]
+            if kind is Kind.DEVICE_COPY:
+                return [(place, 0 if self.at(place).copied == size else 1) for place in places]
+            return [(place, 0 if self.at(place).opcode == "custom-call" else 1) for place in places]
         family = self._families.get(_family(name))
         if not family:
             return [(place, 0) for place in self._families[None]]
@@ -169,16 +170,39 @@ class _Schedules:
         ]
 
     def _distance(self, start: _Place | None, end: _Place) -> float:
+        entering = self._skips(end.program, 0).get(end.position, _JUMP)
         if start is None:
-            return min(end.position, _JUMP)
+            return entering
+        ahead = self._skips(start.program, start.position + 1)
+        leaving = ahead.get(len(self._programs[start.program].operations), _JUMP)
+        ways = [_JUMP, leaving + entering + _CALL * (2 - end.program / len(self._programs))]
         if start == end:  # One call into a library may launch many kernels.
-            return _GUESS if self.at(end).kernel is None else 1
-        by_restarting = len(self._operations[start.program]) - start.position - 1 + end.position
-        directly = abs(end.position - start.position - 1) if start.program == end.program else math.inf
-        return min(by_restarting, directly, _JUMP)
+            return min(_GUESS if self.at(end).kernel is None else 1, ahead.get(end.position, _JUMP))
+        if start.program == end.program:  # A CUDA graph's nodes may also run out of order.
+            ways += [ahead.get(end.position, _JUMP), abs(end.position - start.position - 1)]
+        return min(ways)
+
+    def _skips_from(self, number: int, start: int) -> dict[int, int]:
+        """The fewest operations skipped on the way to each place that is nearer than a jump."""
+        program, queue = self._programs[number], [(0, start)]
+        skips: dict[int, int] = {}
+        while queue:
+            cost, place = heapq.heappop(queue)
+            if place not in skips and cost < _JUMP:
+                skips[place] = cost
+                for other in program.jumps.get(place, ()):
+                    heapq.heappush(queue, (cost, other))
+                if place < len(program.operations):
+                    heapq.heappush(queue, (cost + _is_launched(program.operations[place]), place + 1))
+        return skips
 
     def at(self, place: _Place) -> Operation:
-        return self._operations[place.program][place.position]
+        return self._programs[place.program].operations[place.position]
+
+
+def _is_launched(operation: Operation) -> bool:
+    """In the schedule's order."""
+    return not (is_collective(operation.opcode) or operation.opcode == CALLBACK)
 
 
 def _family(kernel: str) -> str:

@@ -1,8 +1,9 @@
 """A compiled program as the operations that make the device work, each with its stage and its line of Python."""
 
+import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,9 +14,11 @@ from nerfjax.profiling.readers.source import Source
 from nerfjax.runtime.errors import InputError
 
 _CONTROL_FLOW = {"while", "conditional", "call", "async-start"}
-_LAUNCH_NOTHING = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier", "async-done"}
+_LAUNCH_NOTHING = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier"}
+_LAUNCH_NOTHING |= {"async-done", "fusion-done"}
 _FREE_IN_A_FUSION = _LAUNCH_NOTHING | {"broadcast", "reshape", "iota"}
 _LIBRARY_FUSION = r'"kind":"(__cudnn\$fusion|__custom_fusion|__dynamic_slice_fusion)"'
+_COPYING = {"copy", "slice", "dynamic-slice", "dynamic-update-slice"}
 CALLBACK = "callback"
 
 
@@ -41,6 +44,8 @@ class Operation(NamedTuple):
         is_jitted: by the user. Outside `jit`, each operation is a program that JAX names itself.
         updates: its program gives back what it was given, changed, as an optimiser does and an evaluation does not.
         within: the innermost loop or branch around it.
+        depth: how many loops are around it.
+        copied: its bytes, if it only moves them, and so may be a copy on the device and no kernel.
         then: what makes the host step in before the next operation, if anything does.
     """
 
@@ -56,6 +61,8 @@ class Operation(NamedTuple):
     then: Control | None = None
     is_jitted: bool = False
     updates: bool = False
+    depth: int = 0
+    copied: int | None = None
 
 
 class Program(NamedTuple):
@@ -63,6 +70,7 @@ class Program(NamedTuple):
 
     Attributes:
         wholes: the loops, branches and calls themselves. A CPU runs a small one as one operation.
+        jumps: from each place between operations, the others at which the program may go on.
     """
 
     name: str
@@ -70,6 +78,7 @@ class Program(NamedTuple):
     wholes: tuple[Operation, ...] = ()
     module: Module | None = None
     file: str = ""
+    jumps: Mapping[int, Sequence[int]] = {}
 
 
 def read_programs(folder: Path) -> list[Program]:
@@ -87,18 +96,13 @@ def parse_program(text: str, file: str = "") -> Program:
     module = parse_module(text)
     names = (re.match(r"jit\((.*?)\)/", instruction.op_name) for instruction in module.instructions.values())
     function = next((name[1] for name in names if name), module.name.removeprefix("jit_"))
-    operations: list[Operation] = []
-    wholes: list[Operation] = []
     lines = {x.source for x in module.instructions.values() if x.source}
     is_jitted = len(lines) > 1 or any(function in line.function.split(".") for line in lines)
     updates = _updates(module.computations[module.entry])
-    for step in _schedule(module, module.entry, Origin(UNATTRIBUTED), None):
-        if isinstance(step, Control):
-            operations[-1:] = [last._replace(then=last.then or step) for last in operations[-1:]]
-        else:
-            operation = step._replace(function=function, file=file, is_jitted=is_jitted, updates=updates)
-            (wholes if step.opcode in _CONTROL_FLOW else operations).append(operation)
-    return Program(module.name, operations, tuple(wholes), module, file)
+    schedule = _Schedule(module)
+    shared = functools.partial(Operation._replace, function=function, file=file, is_jitted=is_jitted, updates=updates)
+    operations = [shared(x, then=schedule.control_at(place)) for place, x in enumerate(schedule.operations, 1)]
+    return Program(module.name, operations, tuple(map(shared, schedule.wholes)), module, file, dict(schedule.jumps))
 
 
 def _updates(entry: list[Instruction]) -> bool:
@@ -125,29 +129,81 @@ def _is_work(instruction: Instruction) -> bool:
     return instruction.opcode not in ("parameter", "constant", "tuple")
 
 
-def _schedule(
-    module: Module, computation: str, caller: Origin, within: Control | None
-) -> Iterator[Operation | Control]:
-    """The operations, and between them each point at which the host steps in."""
-    found = origins(module, computation, caller)
-    for instruction in module.computations[computation]:
-        name, opcode, origin = instruction.name, instruction.opcode, found[instruction.name]
-        if opcode in _CONTROL_FLOW:
-            yield Operation(name, opcode, None, *origin, within=within)
-            asks_host = opcode == "conditional" or (
-                opcode == "while" and "known_trip_count" not in instruction.attributes
-            )
-            control = Control(opcode, origin.source, asks_host) if opcode in ("while", "conditional") else within
-            for callee in instruction.callees:
-                if control and asks_host:
-                    yield control
-                yield from _schedule(module, callee, origin, control)
-        elif opcode not in _LAUNCH_NOTHING:
-            if instruction.find(r'custom_call_target="(xla_\w*python\w*_callback)'):
-                opcode = CALLBACK
-                yield Control(CALLBACK, origin.source, asks_host=True)
-            product = product_of(instruction, module)
-            yield Operation(name, opcode, _kernel(instruction, module), *origin, product=product, within=within)
+class _Schedule:
+    """Lays a module's operations out in a row. A place is how many of them come before it."""
+
+    def __init__(self, module: Module) -> None:
+        self.operations: list[Operation] = []
+        self.wholes: list[Operation] = []
+        self.jumps: dict[int, list[int]] = defaultdict(list)
+        self._module = module
+        self._controls: dict[int, Control] = {}
+        self._add(module.entry, Origin(UNATTRIBUTED), None, 0)
+
+    def control_at(self, place: int) -> Control | None:
+        """What makes the host step in there, or wherever the program may jump from there."""
+        reached = [place]
+        for at in reached:
+            reached += [to for to in self.jumps.get(at, ()) if to not in reached]
+        return next((self._controls[at] for at in reached if at in self._controls), None)
+
+    def _add(self, computation: str, caller: Origin, within: Control | None, depth: int) -> None:
+        module = self._module
+        found = origins(module, computation, caller)
+        for instruction in module.computations[computation]:
+            name, opcode, origin = instruction.name, instruction.opcode, found[instruction.name]
+            if opcode in _CONTROL_FLOW:
+                self.wholes.append(Operation(name, opcode, None, *origin, within=within))
+            if opcode == "while":
+                self._add_loop(instruction, origin, depth + 1)
+            elif opcode == "conditional":
+                self._add_branches(instruction, origin, depth)
+            elif opcode in _CONTROL_FLOW:
+                for callee in instruction.callees:
+                    self._add(callee, origin, within, depth)
+            elif opcode not in _LAUNCH_NOTHING:
+                if instruction.find(r'custom_call_target="(xla_\w*python\w*_callback)'):
+                    opcode = CALLBACK
+                    self._controls[len(self.operations)] = Control(CALLBACK, origin.source, asks_host=True)
+                operation = Operation(name, opcode, _kernel(instruction, module), *origin, within=within, depth=depth)
+                product, copied = product_of(instruction, module), _copied(instruction, module)
+                self.operations.append(operation._replace(product=product, copied=copied))
+
+    def _add_loop(self, loop: Instruction, origin: Origin, depth: int) -> None:
+        control = Control("while", origin.source, asks_host="known_trip_count" not in loop.attributes)
+        start = len(self.operations)
+        for condition in re.findall(r"condition=%([\w.-]+)", loop.attributes):
+            self._add(condition, origin, control, depth)
+        tested = len(self.operations)
+        if control.asks_host:
+            self._controls[tested] = control
+        for body in re.findall(r"body=%([\w.-]+)", loop.attributes):
+            self._add(body, origin, control, depth)
+        end = len(self.operations)
+        self.jumps[end].append(start)
+        if control.asks_host:
+            self.jumps[tested].append(end)
+        else:  # A GPU's turns are counted by the host, with no test.
+            self.jumps[start].append(tested)
+
+    def _add_branches(self, conditional: Instruction, origin: Origin, depth: int) -> None:
+        control, places = Control("conditional", origin.source, asks_host=True), [len(self.operations)]
+        self._controls[places[0]] = control
+        for branch in conditional.callees:
+            self._add(branch, origin, control, depth)
+            places.append(len(self.operations))
+        for place in places[1:-1]:
+            self.jumps[places[0]].append(place)
+            self.jumps[place].append(places[-1])
+
+
+def _copied(instruction: Instruction, module: Module) -> int | None:
+    on_arrays = (x for x in module.inside(instruction) if x.elements > 1 or x is instruction)
+    work = [x for x in on_arrays if x.opcode not in _LAUNCH_NOTHING]
+    if len(work) != 1 or work[0].opcode not in _COPYING:
+        return None
+    moved = module.instructions[work[0].operands[1]] if work[0].opcode == "dynamic-update-slice" else work[0]
+    return sum(array.size for array in moved.arrays)
 
 
 def _kernel(instruction: Instruction, module: Module) -> str | None:

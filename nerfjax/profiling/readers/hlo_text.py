@@ -130,7 +130,7 @@ def _instruction(match: re.Match[str], frames: _Frames) -> Instruction:
     frame = re.search(r"stack_frame_id=(\d+)", attributes)
     return Instruction(
         name,
-        opcode,
+        "fusion" if opcode == "fusion-start" else opcode,  # One that may overlap its neighbours.
         tuple(Array(x, tuple(map(int, re.findall(r"\d+", sides)))) for x, sides in re.findall(r"(\w+)\[(.*?)]", shape)),
         operands=re.findall(r"%([\w.-]+)", operands),
         callees=re.findall(r"%([\w.-]+)", " ".join(_CALLEES.findall(attributes))),

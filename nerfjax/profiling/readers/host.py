@@ -3,13 +3,16 @@
 import bisect
 import dataclasses
 import json
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from nerfjax.profiling.readers.source import Source, own_frame, short_path
 from nerfjax.runtime.errors import InputError
+
+_WRAPPER = re.compile(r"_[^_].*|<.*|.*wrap.*|inner|decorate.*|reraise_with_filtered_traceback")
 
 
 class Doing(NamedTuple):
@@ -23,6 +26,11 @@ class Doing(NamedTuple):
     where: Source | None
     within: str | None
     role: Literal["waiting", "loading", "dispatching", "working"]
+
+    @property
+    def is_in_jax(self) -> bool:
+        """Dispatching, or handing JAX an array."""
+        return self.role == "dispatching" or (self.role == "working" and (self.within or "").endswith(" of jax"))
 
     def __str__(self) -> str:
         return f"{self.where or 'Python'}{f', calling {self.within}' if self.within else ''}"
@@ -73,6 +81,11 @@ class Host:
                 spent[self.doings[at]] += self.times[at] - max(start, self.times[max(at - 1, 0)])
         return +spent
 
+    def share(self, counts: Callable[[Doing], bool], stretches: Iterable[tuple[int, int]]) -> float | None:
+        """Of the samples within these stretches, if there are any."""
+        spent = self.during(stretches)
+        return sum(time for doing, time in spent.items() if counts(doing)) / spent.total() if spent else None
+
 
 def read_host(folder: Path, epoch: int, process: int | None, function: str) -> Host:
     """Of `process`, or else the one with the most to tell; and of its thread that compiled `function`."""
@@ -119,5 +132,8 @@ def _doing(frames: list[list[Any]], role: Any) -> Doing:
     where = own_frame(stack)
     if any(frame.file.startswith("<frozen importlib") for frame in stack):
         return Doing(where, "import", role)
-    called = stack[stack.index(where) - 1] if where and where != stack[0] else None
+    inside = stack[: stack.index(where)][::-1] if where else []
+    called = next((frame for frame in inside if not _WRAPPER.fullmatch(frame.function)), None)
+    if called and called.function == "cache_miss":  # JAX's way into one, where its quick way will not do.
+        return Doing(where, "a jitted function", role)
     return Doing(where, called and f"{called.function} of {called.place.partition(':')[0].partition('/')[0]}", role)

@@ -84,7 +84,9 @@ class Activity(NamedTuple):
 
     @property
     def is_device_copy(self) -> bool:
-        return self.kind is Kind.DEVICE_COPY or self.operation.opcode == "copy"
+        """A slice is work that the program asked for, even where XLA does it as a copy."""
+        opcode = self.operation.opcode
+        return opcode == "copy" or (self.kind is Kind.DEVICE_COPY and opcode != "fusion")
 
 
 class KernelTotal(NamedTuple):

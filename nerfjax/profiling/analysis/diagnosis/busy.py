@@ -22,7 +22,8 @@ def diagnose_device(warm: Timeline, load_before: float) -> Iterator[Finding]:
         evidence = f"{count(len(copies), 'copy', 'copies')} move{moving or ' data'} while nothing is computed."
         evidence += f" The most time goes to those for {where}." if where else ""
         figures = {"time": nanoseconds(time), "whole": nanoseconds(warm.duration)}
-        yield finding(Cause.DEVICE_COPIES, evidence, time / warm.duration, where=where, **figures)
+        variant = "in a loop" if longest(copies, lambda copy: copy.operation.depth) else ""
+        yield finding(Cause.DEVICE_COPIES, evidence, time / warm.duration, where=where, variant=variant, **figures)
 
     callbacks = [activity for activity in warm.activities if activity.operation.opcode == CALLBACK]
     if (time := alone(callbacks, warm)) >= WORTH_FIXING * warm.duration:

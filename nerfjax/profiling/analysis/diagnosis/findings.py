@@ -119,8 +119,7 @@ _WORDS = {
     ),
     Cause.DEVICE_COPIES: (
         "Copies within the device take {time} of {whole}",
-        "XLA copies an array that it may not overwrite. Give jax.jit donate_argnums for what the step updates, and in "
-        "a loop, do not read an array's old value after updating it.",
+        "XLA copies an array that it may not overwrite. Give jax.jit donate_argnums for what the step updates.",
     ),
     Cause.COLLECTIVE_WAIT: (
         "The {device}s wait for one another: {device} {first} spends {share} in collectives, "
@@ -188,6 +187,15 @@ _VARIANTS = {
     (Cause.LAUNCH_OVERHEAD, "in a loop"): (
         "The loop is compiled already, but each turn is launched by itself. Give lax.scan or lax.fori_loop an unroll, "
         "or give each turn more work with jax.vmap."
+    ),
+    (Cause.LAUNCH_OVERHEAD, "graph updates"): (
+        "The step is one CUDA graph already, but XLA updates it at each call, as its arrays have moved. Give jax.jit "
+        "donate_argnums for what the step updates, or give each call more work: a larger batch, or several steps under "
+        "lax.scan."
+    ),
+    (Cause.DEVICE_COPIES, "in a loop"): (
+        "XLA copies what a loop carries if a turn cannot update it in place. Do not read an array's old value after "
+        "updating it, carry parts that depend on one another as separate arrays, or give the loop an unroll."
     ),
     (Cause.TRANSFER_BOUND, "to the host"): (
         "Read back less: reduce on the GPU, or use a narrower type. Start the copy with jax.copy_to_host_async, and "

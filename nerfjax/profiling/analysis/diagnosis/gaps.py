@@ -1,8 +1,9 @@
 """Finds each stretch in which the device computes nothing, and blames it on one cause."""
 
 import bisect
-from collections import Counter
-from collections.abc import Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -10,7 +11,8 @@ import numpy as np
 from nerfjax.profiling.analysis.diagnosis.findings import Cause
 from nerfjax.profiling.intervals import Coverage, Interval
 from nerfjax.profiling.readers.hlo import CALLBACK, Control
-from nerfjax.profiling.readers.timeline import Activity, Kind, Timeline
+from nerfjax.profiling.readers.host import Host
+from nerfjax.profiling.readers.timeline import Activity, Kind, Span, Timeline
 
 # In nanoseconds.
 SHORTEST_COMPILATION = 5_000_000
@@ -20,6 +22,8 @@ SLOWEST_WAKE = 2_000_000
 """A host that waited for a result launches again within this."""
 SHORTEST_WAIT = 100_000
 """A host that falls silent for this long while the GPU works, and wakes when it stops, was waiting for it."""
+LONGEST_PAUSE = 50_000
+"""Calls into CUDA that are no further apart belong to one dispatch."""
 SHORTEST_TIME_SLICE = 500_000
 """A GPU that leaves queued work alone for this long is doing another process's."""
 SLOWEST_STAGING = 0.5
@@ -27,6 +31,9 @@ SLOWEST_STAGING = 0.5
 
 SMALLEST_BATCH = 1024
 """In bytes. Anything less is a step number or a learning rate."""
+
+_LEAST_WAITING = 0.25  # Of the samples while the GPU works. With fewer, the host is not one that waits for it.
+_DISPATCH = re.compile(r"Launch(Kernel|Coop)|Graph|TensorMap")
 
 _Event = TypeVar("_Event", bound=Interval)
 
@@ -70,13 +77,31 @@ def find_gaps(timeline: Timeline, start: int, end: int) -> list[Gap]:
     judge = _Judge(timeline)
     gaps = judge.edge(start, work[0].start)
     last, burst_start = work[0], work[0].start
+    suspects = defaultdict(list)
     for activity in work[1:]:
         if activity.start > last.end and (activity.run is None or activity.run != last.run):
             gaps.append(judge.gap(last, activity, burst=last.end - burst_start))
+            if timeline.on_gpu and gaps[-1].cause is Cause.DATA_STARVATION and not judge.bulk(last.end, activity.start):
+                suspects[last.name, activity.name].append(len(gaps) - 1)
             if activity.launch and activity.launch.start > last.end:
                 burst_start = activity.start
         last = max(last, activity, key=lambda candidate: candidate.end)
-    return gaps + judge.edge(last.end, end)
+    return _with_dispatches(gaps + judge.edge(last.end, end), suspects, timeline.host)
+
+
+def _with_dispatches(gaps: list[Gap], suspects: dict[tuple[str, str], list[int]], host: Host) -> list[Gap]:
+    """Most gaps are too short to hold a sample, so those between the same two kernels are judged together."""
+    for numbers in suspects.values():
+        if (host.share(lambda doing: doing.is_in_jax, ((gaps[x].start, gaps[x].end) for x in numbers)) or 0) > 0.5:
+            for number in numbers:
+                gaps[number] = gaps[number]._replace(cause=Cause.LAUNCH_OVERHEAD)
+    return gaps
+
+
+def _dispatches(timeline: Timeline) -> Iterator[Span]:
+    """The calls that launch work or get it ready, as by updating a CUDA graph, each with the pause before it."""
+    names = set(filter(_DISPATCH.search, {call.name for call in timeline.calls}))
+    return (call._replace(start=call.start - LONGEST_PAUSE) for call in timeline.calls if call.name in names)
 
 
 class _Judge:
@@ -86,7 +111,13 @@ class _Judge:
         self._compilations = _Events(timeline.compilations())
         self._transfers = _Events(transfers)
         self._copying = Coverage(transfer for transfer in transfers if transfer.size >= SMALLEST_BATCH)
-        self._dispatching = Coverage([] if timeline.on_gpu else timeline.calls)
+        self._dispatching = Coverage(_dispatches(timeline) if timeline.on_gpu else timeline.calls)
+        busy = Coverage(timeline.activities)
+        waiting = timeline.host.share(lambda doing: doing.role == "waiting", zip(busy.starts, busy.ends, strict=True))
+        self._may_wait = waiting is None or waiting > _LEAST_WAITING
+
+    def bulk(self, start: int, end: int) -> list[Activity]:
+        return [transfer for transfer in self._transfers.ending(start, end) if transfer.size >= SMALLEST_BATCH]
 
     def edge(self, start: int, end: int) -> list[Gap]:
         """Before the first work, or after the last."""
@@ -106,20 +137,22 @@ class _Judge:
         if control and any(transfer.kind is Kind.DOWNLOAD for transfer in self._transfers.ending(start, end)):
             if control.kind == CALLBACK:
                 return Gap(start, end, Cause.HOST_CALLBACK, control)
-            # A loop's last test may be followed by whatever the host does between calls.
-            if after.operation.within or end - start < SLOWEST_DISPATCH:
+            # Until a loop's last test the host is held in the call, so it cannot get the next one ready.
+            if after.operation.within or end - start < SLOWEST_WAKE:
                 return Gap(start, end, Cause.HOST_CONTROL_FLOW, control)
-        return Gap(start, end, self._blame(before, after, burst), before.operation.within and after.operation.within)
+        cause, within = self._blame(before, after, burst), before.operation.within and after.operation.within
+        if cause is Cause.LAUNCH_OVERHEAD and within and within.asks_host and after.launch and after.launch.end > start:
+            cause = Cause.HOST_CONTROL_FLOW  # Each test empties the queue, so the launches after it come late.
+        return Gap(start, end, cause, within)
 
     def _blame(self, before: Activity, after: Activity, burst: int) -> Cause:
         start, end = before.end, after.start
         length = end - start
-        transfers = self._transfers.ending(start, end)
-        bulk = [transfer for transfer in transfers if transfer.size >= SMALLEST_BATCH]
+        transfers, bulk = self._transfers.ending(start, end), self.bulk(start, end)
         copying = int(self._copying.between(start, end)) if bulk else 0
         was_queued = after.launch is not None and after.launch.start < start
         reads = [transfer.end for transfer in transfers if transfer.kind is Kind.DOWNLOAD]
-        fell_silent = before.launch is not None and start - before.launch.end > SHORTEST_WAIT
+        fell_silent = before.launch is not None and start - before.launch.end > SHORTEST_WAIT and self._may_wait
 
         if bulk and (was_queued or length - copying <= SLOWEST_STAGING * sum(copy.size for copy in bulk)):
             return Cause.TRANSFER_BOUND
@@ -131,9 +164,11 @@ class _Judge:
         # If the host then works for longer than the GPU did, it would fall behind even without the wait.
         if reads and end - reads[-1] < max(SLOWEST_WAKE, burst):
             return Cause.SYNC_BLOCKING
-        if fell_silent and length < SLOWEST_WAKE and not bulk:
+        if bulk:
+            return Cause.DATA_STARVATION
+        if fell_silent and length < SLOWEST_WAKE and not self._dispatching.between(start - SHORTEST_WAIT, start):
             return Cause.SYNC_BLOCKING
-        if length < SLOWEST_DISPATCH and not bulk:
+        if length < SLOWEST_DISPATCH or self._dispatching.between(start, end) > length / 2:
             return Cause.LAUNCH_OVERHEAD
         return Cause.DATA_STARVATION
 

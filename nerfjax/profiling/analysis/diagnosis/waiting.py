@@ -108,7 +108,11 @@ def _culprit(cause: Cause, timeline: Timeline, spent: Counter[Doing]) -> Source 
 def _variant(cause: Cause, warm: Timeline, gaps: Sequence[Gap], control: Control | None, spent: Counter[Doing]) -> str:
     """Which of a cause's pieces of advice the evidence supports."""
     if cause is Cause.LAUNCH_OVERHEAD:
-        return "in a loop" if control else ""
+        if control:
+            return "in a loop"
+        updates = Coverage(call for call in warm.calls if "SetParams" in call.name)
+        updating = updates.between([gap.start for gap in gaps], [gap.end for gap in gaps]).sum()
+        return "graph updates" if updating > _LEAST_NAMED * sum(gap.duration for gap in gaps) else ""
     if cause is Cause.HOST_CONTROL_FLOW:
         return control.kind if control else ""
     if cause is Cause.TRANSFER_BOUND:

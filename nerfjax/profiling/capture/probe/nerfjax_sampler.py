@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import linecache
 import re
 import sys
@@ -30,11 +31,16 @@ class Sampler:
         self._codes: list[CodeType] = []  # Kept, so that their ids stay theirs.
         self._usual_switch = sys.getswitchinterval()
         self._drivers: set[CodeType] = set()
+        self._jitted: set[str] = set()
 
     def follow_this_thread(self) -> None:
         """It is compiling, so it gives the device work. A generator that does so is a loop of steps, not a loader."""
         self.threads = self.threads | {threading.get_ident()}
-        self._drivers |= {frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())}
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+        self._drivers |= {frame.f_code for frame in frames}
+        # Once compiled, a jitted function is called with no frame of its own, so it is known by its name.
+        callers = (x.f_back for x in frames if x.f_back and _JAX.search(x.f_code.co_filename))
+        self._jitted |= {_callee(x) for x in callers if not _JAX.search(x.f_code.co_filename)} - {""}
 
     def wait_and_sample(self) -> None:
         # Busy Python yields only every 5 ms, so a sample would land after short work and never in it. A shorter
@@ -56,12 +62,11 @@ class Sampler:
             self._stacks[stack] = len(self._stacks)
             calls = [(frame.f_code, frame.f_lineno or 0) for frame in frames]
             self._codes += [code for code, _ in calls]
-            self._record(
-                frames=[(code.co_filename, line, code.co_name) for code, line in calls], role=self._role(calls)
-            )
+            role = self._role(calls, is_in_jit=_callee(frames[0]) in self._jitted)
+            self._record(frames=[(code.co_filename, line, code.co_name) for code, line in calls], role=role)
         return self._stacks[stack]
 
-    def _role(self, calls: list[tuple[CodeType, int]]) -> str:
+    def _role(self, calls: list[tuple[CodeType, int]], is_in_jit: bool) -> str:
         """Whether the thread waits for the device, gets a batch, dispatches work, or does something of its own."""
         innermost, line = calls[0]
         in_jax = [code.co_name for code, _ in calls if _JAX.search(code.co_filename)]
@@ -73,4 +78,14 @@ class Sampler:
             return "loading"
         if any(code.co_name == "get" and code.co_filename.endswith(("/queue.py", "/queues.py")) for code in own):
             return "loading"
-        return "dispatching" if in_jax and not {"device_put", "asarray", "array"}.intersection(in_jax) else "working"
+        is_uploading = {"device_put", "asarray", "array"}.intersection(in_jax)
+        return "dispatching" if (in_jax or is_in_jit) and not is_uploading else "working"
+
+
+def _callee(frame: FrameType) -> str:
+    """`self.step`, for a frame that is in the call `self.step(x)`. Empty before Python 3.11, which keeps no columns."""
+    positions = getattr(frame.f_code, "co_positions", tuple)()
+    line, _, start, end = next(itertools.islice(positions, max(frame.f_lasti, 0) // 2, None), [None] * 4)
+    text = linecache.getline(frame.f_code.co_filename, line or 0).encode()[start:]
+    call = re.match(rb"[\w.]+(?=\()", text) if end else None
+    return call[0].decode() if call else ""
