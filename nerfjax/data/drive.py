@@ -134,8 +134,8 @@ class Sweep:
         for name, array in arrays.items():
             if array.shape != (shape := (*points.shape[:1], 3) if name == "points" else points.shape[:1]):
                 raise InputError(f"sweep {self.name!r}: its {name} must have shape {shape}, not {array.shape}")
-        real = np.isfinite(np.column_stack([*arrays.values()])).all(axis=1) & points.any(axis=1)
-        returns = Returns(**{name: array[real] for name, array in arrays.items()})
+        real = is_return(points, *(array for array in arrays.values() if array.ndim == 1))
+        returns = Returns(**{name: array.compress(real, axis=0) for name, array in arrays.items()})
         with checking(f"sweep {self.name!r}"):
             _check_units(returns, self.lidar)
         return returns
@@ -216,6 +216,12 @@ def poses_during(ego: Trajectory, ego_from_lidar: Values, times: np.ndarray) -> 
     """A LiDAR's poses in the world, and which of them it has at each of `times`."""
     moments, moment = np.unique(times.round(_TIME_DECIMALS), return_inverse=True)
     return np.asarray(poses.compose(ego.at(moments), ego_from_lidar)), moment
+
+
+def is_return(points: np.ndarray, *values: np.ndarray) -> np.ndarray:
+    """Which points have a range, and are finite, as their values are. By columns, which NumPy does far more quickly."""
+    x, y, z = points.T
+    return np.all([(x != 0) | (y != 0) | (z != 0), *map(np.isfinite, (x, y, z, *values))], axis=0)
 
 
 def with_instances(actors: Sequence[Actor]) -> tuple[Actor, ...]:

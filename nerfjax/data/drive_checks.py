@@ -203,7 +203,7 @@ def _check_frame(points: np.ndarray, lidar: Lidar, mounted: Lidar) -> None:
     points, stride = np.asarray(points, np.float64), len(points) // 2000 + 1
     on_beams, kept = _on_beams(points[::stride], lidar), kept_by_grid(points, lidar)
     for frame, pose in (("world's", lidar.world_from_lidar), ("vehicle's", mounted.world_from_lidar)):
-        local = np.asarray(poses.transform(poses.invert(pose), points))
+        local = (points - pose[:3, 3]) @ np.asarray(pose)[:3, :3]
         if _on_beams(local[::stride], lidar) > max(1.6 * on_beams, 0.42) or (
             kept < 0.75 and kept_by_grid(local, lidar) > max(kept + 0.2, 0.7)
         ):
@@ -258,7 +258,8 @@ def kept_by_grid(points: np.ndarray, lidar: Lidar, beams: np.ndarray | None = No
     nearest, columns = lidar.cells(points)
     cells = np.asarray(nearest if beams is None else beams, np.int64) * lidar.columns + columns
     rays = np.rint(1e4 * elevations_of(points)) * 1e5 + np.rint(1e4 * np.arctan2(points[:, 1], points[:, 0]))
-    return len(np.unique(cells)) / len(np.unique(rays))
+    filled, distinct = (1 + np.count_nonzero(np.diff(np.sort(x))) for x in (cells, rays))  # quicker than np.unique
+    return float(filled / distinct)
 
 
 def elevations_of(points: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nerfjax.data.checks import LENIENT
-from nerfjax.data.drive import Returns
+from nerfjax.data.drive import Returns, is_return
 from nerfjax.data.drive_checks import elevations_of
 from nerfjax.data.formats.blame import blaming
 from nerfjax.runtime.errors import InputError
@@ -77,12 +77,13 @@ def measure_beams(file: Path) -> Beams:
 def _rows(file: Path, skipped: int = 0) -> np.ndarray:
     with blaming(file):
         rows = np.fromfile(file, "<f4", offset=skipped * _POINT_BYTES).reshape(-1, 4)
-    return rows[np.isfinite(rows).all(axis=1) & rows[:, :3].any(axis=1)]
+    return rows.compress(is_return(rows[:, :3], rows[:, 3]), axis=0)
 
 
 def _beam_numbers(rows: np.ndarray) -> np.ndarray:
     """A beam's points run anticlockwise from straight ahead, so the next beam begins where the azimuth falls."""
-    azimuths = np.arctan2(rows[:, 1], rows[:, 0]) % (2 * np.pi)
+    azimuths = np.arctan2(rows[:, 1], rows[:, 0])
+    azimuths[azimuths < 0] += 2 * np.pi
     return np.cumsum(np.diff(azimuths, prepend=0) < -np.pi)
 
 

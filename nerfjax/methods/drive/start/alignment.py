@@ -41,6 +41,14 @@ class _Cloud(NamedTuple):
     times: np.ndarray
 
 
+class _Equations(NamedTuple):
+    """The normal equations of some matches in the corrections, and each match's distance from its plane."""
+
+    hessian: scipy.sparse.csr_array
+    gradient: np.ndarray
+    residuals: np.ndarray
+
+
 def align(logged: Paths, sweeps: Sequence[Measured]) -> np.ndarray:
     """[knots, 6] corrections for `logged`, which is the ego's path alone. The sweeps should show nothing that moves."""
     knots = len(logged.times)
@@ -55,13 +63,14 @@ def align(logged: Paths, sweeps: Sequence[Measured]) -> np.ndarray:
     jerks, logged_jerks = _jerks(logged)
     prior += jerks.T @ jerks
     for tolerance in TOLERANCES:
-        jacobian, residuals = _linearize(logged.corrected(corrections[None]), clouds)
-        if not len(residuals):
+        hessians, gradients, distances = zip(
+            *_linearize(logged.corrected(corrections[None]), clouds, tolerance), strict=True
+        )
+        if not len(residuals := np.concatenate(distances)):
             return np.zeros((knots, 6))
         mismatches.append(np.minimum(np.abs(residuals), TOLERANCES[0]).mean())
-        weighted = jacobian.T @ scipy.sparse.diags_array(MATCH_ERROR**-2 / (1 + (residuals / tolerance) ** 2) ** 2)
-        gradient = weighted @ residuals + prior @ corrections.ravel() + jerks.T @ logged_jerks
-        corrections -= scipy.sparse.linalg.spsolve((weighted @ jacobian + prior).tocsc(), gradient).reshape(-1, 6)
+        gradient = sum(gradients) + prior @ corrections.ravel() + jerks.T @ logged_jerks
+        corrections -= scipy.sparse.linalg.spsolve(sum(hessians, prior).tocsc(), gradient).reshape(-1, 6)
 
     # Sweeps cannot tell where the whole drive lies, so on average it stays where the log has it.
     world_from_ego = rotations.to_matrix(logged.quats_wxyz[0])
@@ -77,14 +86,16 @@ def _jerks(logged: Paths) -> tuple[scipy.sparse.csr_array, np.ndarray]:
         rates = (rates[1:] - rates[:-1]) * (order / (times[order:] - times[:-order]))[:, None]
         rates = rates.tocsr()
     rates = scipy.sparse.kron(rates / JERK, np.eye(3))
-    shifts = scipy.sparse.block_diag(np.pad(rotations.to_matrix(logged.quats_wxyz[0]), [(0, 0), (0, 0), (0, 3)]))
+    axes = np.pad(rotations.to_matrix(logged.quats_wxyz[0]), [(0, 0), (0, 0), (0, 3)])
+    shifts = scipy.sparse.block_diag([*map(scipy.sparse.coo_array, axes)])
     return (rates @ shifts).tocsr(), rates @ logged.positions[0].ravel()
 
 
 def _flat_patches(sweep: Measured) -> _Cloud:
     """In the ego's axes, and in random order."""
     kept = np.sort(one_per_voxel(sweep.points, VOXEL))
-    patches = Patches.around(np.asarray(poses.transform(sweep.ego_from_lidar, sweep.points[kept])), NEIGHBOURS)
+    points, kept = np.asarray(poses.transform(sweep.ego_from_lidar, sweep.points[kept])), kept[: 2 * PATCHES]
+    patches = Patches.around(points, NEIGHBOURS, np.arange(len(kept)))
     # A patch across the seam holds two moments, a whole turn apart.
     x, y, _ = sweep.points[kept].T
     whole = (x > 0) | (np.abs(y) > 3 * patches.spreads[:, 0])
@@ -92,38 +103,52 @@ def _flat_patches(sweep: Measured) -> _Cloud:
     return _Cloud(patches.centres[flat], patches.normals[flat], sweep.times[kept][flat])
 
 
-def _linearize(path: Paths, clouds: Sequence[_Cloud]) -> tuple[scipy.sparse.csr_array, np.ndarray]:
-    """Each match's distance from its plane, and that distance's derivatives in the corrections."""
-    ego, starts = path.trajectory(0), np.cumsum([0, *(len(cloud.times) for cloud in clouds)])
-    times = np.concatenate([cloud.times for cloud in clouds])
-    placed = [[ego.carry(x, cloud.times) for x in (cloud.points, cloud.points + cloud.normals)] for cloud in clouds]
-    points, tips = map(np.concatenate, zip(*placed, strict=True))
-    normals = tips - points
+def _linearize(path: Paths, clouds: Sequence[_Cloud], tolerance: float) -> list[_Equations]:
+    """Of each cloud's matches with later ones."""
+    ego, turns = path.trajectory(0), np.asarray(rotations.to_matrix(rotations.inverse(path.quats_wxyz[0])))
 
-    def match(i: int) -> np.ndarray:
-        others = [j for stride in STRIDES if (j := i + stride) < len(clouds)]
-        source = np.concatenate([np.arange(starts[j], starts[j + 1])[:MATCHES] for j in others])
-        tree = scipy.spatial.KDTree(points[starts[i] : starts[i + 1]])
-        distances, target = tree.query(points[source], distance_upper_bound=MAX_MATCH_DISTANCE)
-        return np.stack([source, starts[i] + target])[:, np.isfinite(distances)]
-
-    source, target = np.hstack(map_in_threads(match, range(len(clouds) - 1)))
-    cosines = (normals[source] * normals[target]).sum(axis=1)
-    source, target, cosines = (x[np.abs(cosines) > MIN_ALIGNMENT] for x in (source, target, cosines))
-    normal = (normals[target] + np.sign(cosines)[:, None] * normals[source]) / 2
-
-    ego_from_world = np.asarray(rotations.to_matrix(rotations.inverse(ego.quats_wxyz)))
-    values, columns = [], []
-    for sign, index in (1, source), (-1, target):
-        earlier = np.clip(np.searchsorted(ego.times, times[index]) - 1, 0, len(ego.times) - 2)
-        share = (times[index] - ego.times[earlier]) / np.diff(ego.times)[earlier]
-        torque = np.cross(
-            points[source] - ego.positions[earlier] - share[:, None] * np.diff(ego.positions, axis=0)[earlier], normal
+    def place(cloud: _Cloud) -> _Cloud:
+        points, tips = np.split(
+            ego.carry(np.vstack([cloud.points, cloud.points + cloud.normals]), np.tile(cloud.times, 2)), 2
         )
-        for knot, weight in (earlier, 1 - share), (earlier + 1, share):
-            values += [sign * weight[:, None] * poses.rotate(ego_from_world[knot], x) for x in (normal, torque)]
-            columns.append(6 * knot[:, None] + np.arange(6))
-    rows = np.hstack(values), np.hstack(columns)
-    entries = rows[0].ravel(), rows[1].ravel(), np.arange(len(source) + 1) * rows[0].shape[1]
-    jacobian = scipy.sparse.csr_array(entries, shape=(len(source), 6 * len(ego.times)))
-    return jacobian, ((points[source] - points[target]) * normal).sum(axis=1)
+        return _Cloud(points, tips - points, cloud.times)
+
+    placed = map_in_threads(place, clouds)
+
+    def equations(index: int) -> _Equations:
+        later = [placed[index + stride] for stride in STRIDES if index + stride < len(placed)]
+        source, target = _matches(
+            _Cloud(*(np.concatenate([x[:MATCHES] for x in field]) for field in zip(*later, strict=True))), placed[index]
+        )
+        normals = (source.normals + target.normals) / 2
+        residuals = np.vecdot(source.points - target.points, normals)
+        values, columns = [], []
+        for sign, times in (1, source.times), (-1, target.times):
+            earlier = np.clip(np.searchsorted(ego.times, times) - 1, 0, len(ego.times) - 2)
+            share = ((times - ego.times[earlier]) / np.diff(ego.times)[earlier])[:, None]
+            origins = (1 - share) * ego.positions[earlier] + share * ego.positions[earlier + 1]
+            forces = sign * np.stack([normals, np.cross(source.points - origins, normals)], axis=1)
+            for knot, weight in (earlier, 1 - share), (earlier + 1, share):
+                values.append(weight * (forces @ turns[knot].mT).reshape(-1, 6))
+                columns.append(6 * knot[:, None] + np.arange(6))
+        roots = 1 / MATCH_ERROR / (1 + (residuals / tolerance) ** 2)
+        entries = (
+            (roots[:, None] * np.hstack(values)).ravel(),
+            np.hstack(columns).ravel(),
+            24 * np.arange(len(roots) + 1),
+        )
+        jacobian = scipy.sparse.csr_array(entries, shape=(len(roots), 6 * len(ego.times)))
+        return _Equations(jacobian.T @ jacobian, jacobian.T @ (roots * residuals), residuals)
+
+    return map_in_threads(equations, range(len(clouds) - 1))
+
+
+def _matches(source: _Cloud, target: _Cloud) -> tuple[_Cloud, _Cloud]:
+    """Patches of each that are near and parallel, in pairs whose normals point the same way."""
+    tree = scipy.spatial.KDTree(target.points, balanced_tree=False)
+    distances, nearest = tree.query(source.points, distance_upper_bound=MAX_MATCH_DISTANCE)
+    target = _Cloud(*(x.take(nearest, axis=0, mode="clip") for x in target))
+    cosines = np.vecdot(source.normals, target.normals)
+    kept = np.isfinite(distances) & (np.abs(cosines) > MIN_ALIGNMENT)
+    source = source._replace(normals=np.sign(cosines)[:, None] * source.normals)
+    return _Cloud(*(x[kept] for x in source)), _Cloud(*(x[kept] for x in target))

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.ndimage
 import scipy.spatial
 
 from nerfjax.methods.drive.start.tracking.segments import MOVING_SHARE, Segments
@@ -15,8 +14,10 @@ JITTER = 0.12
 """Metres by which a sighting may be misplaced."""
 LONGEST_GAP = 1.25
 """Seconds for which a track may be hidden."""
-CELL, MOST_MATCHED, MATCH_WEIGHT = 0.1, 48, 14
-"""Shifts are tried on this grid, with so many points, which count for at most so many independent ones."""
+CELL, MOST_STEPS = 0.1, 14
+"""Shifts are tried on this grid, or on a coarser one where they would be over so many steps each way."""
+MOST_MATCHED, MATCH_WEIGHT = 48, 14
+"""So many points are shifted, and count for at most so many independent ones."""
 REMEMBERED = 5
 """So many of the last sightings are what the next must look like."""
 NEAR, HEADWAY, LONGEST_REACH = 0.5, 0.2, 2.0
@@ -139,18 +140,22 @@ def _at_turn(turn: Segments, points: np.ndarray, velocity: np.ndarray) -> np.nda
 
 def _best_shift(expected: np.ndarray, seen: np.ndarray, reach: float, spread: float) -> tuple[np.ndarray, float]:
     """The shift that lays `expected` on `seen`, and its standard error, by correlation under a heavy-tailed prior."""
-    steps, sample = int(reach / CELL) + 2, expected[:: len(expected) // MOST_MATCHED + 1]
-    x, y, z = (seen.T[:, None] - sample.T[..., None]) / CELL
+    cell = max(CELL, reach / MOST_STEPS)
+    steps, sample = int(reach / cell) + 2, expected[:: len(expected) // MOST_MATCHED + 1]
+    x, y, z = (seen.T[:, None] - sample.T[..., None]) / cell
     pairs = np.nonzero((np.abs(x) < steps) & (np.abs(y) < steps))
     # For each point and shift, minus the squared distance to its nearest match.
     nearness = np.full((len(sample), 2 * steps + 1, 2 * steps + 1), -99, np.float32)
     cells = pairs[0], (x[pairs] + steps + 0.5).astype(int), (y[pairs] + steps + 0.5).astype(int)
     np.maximum.at(nearness, cells, -((z[pairs] / 2.5) ** 2))
-    for shape in (1, -1, 1), (1, 1, -1):
-        nearness = scipy.ndimage.grey_dilation(nearness, structure=-(np.arange(-3, 4).reshape(shape) ** 2))
+    for _ in range(2):
+        exact, nearness = nearness.mT.copy(), nearness.mT.copy()
+        for step in 1, 2, 3:
+            np.maximum(nearness[:, step:], exact[:, :-step] - step**2, out=nearness[:, step:])
+            np.maximum(nearness[:, :-step], exact[:, step:] - step**2, out=nearness[:, :-step])
     matches = np.exp(nearness / 4).mean(axis=0).ravel()
 
-    shifts = CELL * (np.indices((2 * steps + 1,) * 2).reshape(2, -1) - steps)
+    shifts = cell * (np.indices((2 * steps + 1,) * 2).reshape(2, -1) - steps)
     scores = min(len(sample), len(seen), MATCH_WEIGHT) * matches - 2 * np.log1p((shifts**2).sum(axis=0) / spread**2 / 2)
     near_best = np.abs(shifts - shifts[:, [scores.argmax()]]).max(axis=0) < 2 * NEAR
     weights = np.exp(scores - scores.max()) * near_best

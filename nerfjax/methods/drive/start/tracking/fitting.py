@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
-import scipy.sparse
+import scipy.sparse.linalg
 import scipy.spatial
 
 from nerfjax.geometry import poses
@@ -155,15 +154,15 @@ def _matching(cloud: _Cloud, states: np.ndarray, local: np.ndarray, tolerance: f
 def _improved(knots: np.ndarray, states: np.ndarray, terms: Sequence[_Terms]) -> np.ndarray:
     """One Gauss-Newton step in x, y and heading, with smooth motion that goes the way it faces."""
     moved, (course, speeds) = states[:, [0, 1, 3]].T, _course(knots, states)
-    stiffness = scipy.linalg.block_diag(*(_stiffness(knots, x) for x in ACCELERATIONS[[0, 1, 3]]))
+    stiffness = scipy.sparse.block_diag([_stiffness(knots, x) for x in ACCELERATIONS[[0, 1, 3]]])
     grip = np.append(np.zeros(2 * len(knots)), 1 + (speeds / (SLIP + 0.05 * speeds)) ** 2)
     slip = np.append(np.zeros(2 * len(knots)), (moved[2] - course + np.pi / 2) % np.pi - np.pi / 2)
-    hessian, gradient = stiffness + np.diag(grip), stiffness @ moved.ravel() + grip * slip
-    steps = np.diff(np.eye(len(knots)), axis=0)
-    hessian = hessian + DAMPING * np.kron(np.diag([1, 1, 0]), steps.T @ steps)
+    hessian, gradient = stiffness + scipy.sparse.diags_array(grip), stiffness @ moved.ravel() + grip * slip
+    steps = _differences(knots, (-1.0, 1.0))
+    hessian = hessian + DAMPING * scipy.sparse.kron(np.diag([1, 1, 0]), steps.T @ steps)
     for jacobian, residuals, weights in terms:
         hessian, gradient = hessian + (jacobian.T * weights) @ jacobian, gradient + jacobian.T @ (weights * residuals)
-    x, y, heading = moved - np.linalg.solve(hessian, gradient).reshape(3, -1)
+    x, y, heading = moved - scipy.sparse.linalg.spsolve(hessian.tocsc(), gradient).reshape(3, -1)
     return np.column_stack([x, y, states[:, 2], heading])
 
 
@@ -192,18 +191,24 @@ def _blend(knots: np.ndarray, times: np.ndarray) -> scipy.sparse.csr_array:
     return scipy.sparse.csr_array(rows, shape=(len(times), len(knots)))
 
 
-def _stiffness(knots: np.ndarray, acceleration: float) -> np.ndarray:
+def _stiffness(knots: np.ndarray, acceleration: float) -> scipy.sparse.sparray:
     """[knots, knots] the quadratic form that penalises accelerations."""
-    bend = np.array([1, -2, 1]) / (knots[1] - knots[0]) ** 2 / acceleration
-    rows = scipy.sparse.diags_array(bend, offsets=(0, 1, 2), shape=(len(knots) - 2, len(knots)))
-    return (rows.T @ rows).toarray()
+    bends = _differences(knots, (1.0, -2.0, 1.0)) / ((knots[1] - knots[0]) ** 2 * acceleration)
+    return bends.T @ bends
+
+
+def _differences(knots: np.ndarray, stencil: Sequence[float]) -> scipy.sparse.sparray:
+    shape = len(knots) - len(stencil) + 1, len(knots)
+    return scipy.sparse.diags_array(stencil, offsets=range(len(stencil)), shape=shape, format="csr")
 
 
 def _smoothed(
     knots: np.ndarray, times: np.ndarray, values: np.ndarray, error: float, acceleration: float
 ) -> np.ndarray:
     blend = _blend(knots, times) / error
-    return np.linalg.solve(blend.T @ blend + _stiffness(knots, acceleration), blend.T @ values / error)
+    return scipy.sparse.linalg.spsolve(
+        (blend.T @ blend + _stiffness(knots, acceleration)).tocsc(), blend.T @ values / error
+    )
 
 
 def _course(knots: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -51,7 +51,7 @@ class FreeSpace(NamedTuple):
         world_from_lidar = poses.compose(ego.at(sweep.time + sweep.lidar.delays(np.arange(2))), sweep.ego_from_lidar)
         lidar_from_world = np.asarray(poses.invert(world_from_lidar[0]))
         moved = lidar_from_world @ world_from_lidar[1]
-        image, voxels = np.minimum(image[1:], image[:-1]), np.unique(voxel_keys(placed, VOXEL))
+        image, voxels = np.minimum(image[1:], image[:-1]), np.sort(voxel_keys(placed, VOXEL))
         return cls(
             image,
             elevations,

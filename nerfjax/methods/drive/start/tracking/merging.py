@@ -13,6 +13,8 @@ from nerfjax.methods.drive.start.tracking.fitting import RIGID
 
 MARGIN = np.array([0.5, 0.3, 1.0])
 """Two boxes are of one thing if the centre of either is within so many metres of the other."""
+MOST_TAKEN = 0.4
+"""A track that spends more of its time in others' boxes has gone from one of them to the next."""
 
 Spans = dict[ActorId, tuple[float, float]]
 
@@ -29,7 +31,7 @@ def merged(labelled: Sequence[Actor], tracks: Sequence[Track], first_id: int) ->
             whole, trajectory=whole.trajectory.resampled(times[(times >= first) & (times <= last)])
         )
         owners = [index for index, actor in enumerate(actors) if _is_same(actor, seen)]
-        if not owners:
+        if not owners and _is_taken(seen, seen.trajectory.times, actors).mean() < MOST_TAKEN:
             owners = [len(actors)]
             actors.append(dataclasses.replace(seen, id=first_id + len(actors) - len(labelled)))
         for index in sorted(owners, key=lambda index: actors[index].lifetime):
@@ -45,6 +47,10 @@ def merged(labelled: Sequence[Actor], tracks: Sequence[Track], first_id: int) ->
 def _is_same(known: Actor, found: Actor) -> bool:
     times = np.asarray(found.trajectory.times)
     return bool(_meet(known, found, times).sum() > np.sum(known.is_present(times)) / 2)
+
+
+def _is_taken(actor: Actor, times: np.ndarray, others: Sequence[Actor]) -> np.ndarray:
+    return np.any([np.zeros(len(times), bool), *(_meet(actor, other, times) for other in others)], axis=0)
 
 
 def _meet(first: Actor, second: Actor, times: np.ndarray) -> np.ndarray:
@@ -68,9 +74,7 @@ def _continued(actor: Actor, guide: Actor, others: Sequence[Actor]) -> Actor:
         beyond = times[direction * (times - time) > 0.02][::direction]
         if len(beyond) and _meet(actor, guide, time).all():
             guide_from_box = poses.compose(poses.invert(guide.trajectory.at(time)), actor.trajectory.at(time))
-            taken = np.any(
-                [np.zeros(len(beyond), bool), *(_meet(guide, x, beyond) for x in others if x.id != actor.id)], axis=0
-            )
+            taken = _is_taken(guide, beyond, [other for other in others if other.id != actor.id])
             beyond = beyond[~np.logical_or.accumulate(taken)]
             known |= zip(beyond.tolist(), guide.trajectory.at(beyond) @ guide_from_box, strict=True)
     moments, boxes = map(np.array, zip(*sorted(known.items()), strict=True))
