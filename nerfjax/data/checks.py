@@ -12,9 +12,11 @@ import numpy as np
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.camera import DISTORTION_SIZE, Camera, Lens
 from nerfjax.geometry.lidar import Lidar
+from nerfjax.geometry.ncore_lenses import MAX_WINDSHIELD_ORDER
 from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.runtime import limits
 from nerfjax.runtime.errors import InputError
+from pallas_kernels.lenses import COEFFICIENTS
 
 _RIGID_TOLERANCE = 1e-2  # lets through poses that were rounded to three decimals
 _WIDEST = 60  # focal lengths across a photo; a pinhole then sees 176 degrees
@@ -56,7 +58,14 @@ def check_camera(camera: Camera) -> None:
     """Refuses a camera that no photo could have been taken with."""
     check_pose(camera.world_from_camera)
     intrinsics = finite("intrinsics", camera.intrinsics, (4,))
-    finite("distortion", camera.distortion, (DISTORTION_SIZE,))
+    is_long = camera.lens == "ftheta" or (camera.lens == "opencv" and np.size(camera.distortion) > DISTORTION_SIZE)
+    finite("distortion", camera.distortion, (COEFFICIENTS if is_long else DISTORTION_SIZE,))
+    if camera.windshield is not None:
+        terms = int(np.clip(np.shape(camera.windshield)[-1:] or 2, 2, MAX_WINDSHIELD_ORDER + 1).item())
+        if finite("windshield", camera.windshield, (2, terms, terms))[0, 1, 0] <= 0:
+            raise InputError("the windshield mirrors the view: its entry [0, 1, 0] must be near 1")
+    if not 0 < camera.max_angle < np.inf:
+        raise InputError(f"max_angle must be a positive number of radians, not {camera.max_angle}")
     finite("readout", camera.readout, (2,))
     if intrinsics[:2].min() <= 0:
         raise InputError(f"focal lengths must be positive, not {intrinsics[0]:g} and {intrinsics[1]:g}")

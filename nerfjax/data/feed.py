@@ -1,7 +1,6 @@
 """Gets training images to the device, as uint8: all at once if they fit, else a window ahead of use."""
 
 import collections
-import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -13,7 +12,9 @@ from jaxtyping import Array, Bool, Int, UInt8
 
 from nerfjax.data.capture import Capture, Frame
 from nerfjax.data.media.images import View, load_views
-from nerfjax.geometry.camera import Camera, Lens, Values
+from nerfjax.data.media.through_lens import may_lose_pixels
+from nerfjax.geometry import lens
+from nerfjax.geometry.camera import Camera, Values
 from nerfjax.geometry.padding import padded_camera, padded_image
 from nerfjax.runtime.sharding import Share
 from nerfjax.tracing import Stage, stage
@@ -79,12 +80,11 @@ class Feed:
         self._extras = jax.device_put(extras, device)
         cameras = [capture.normalization.camera(frame.camera.downscaled(downscale)) for frame in self._frames]
         width, height = max(c.width for c in cameras), max(c.height for c in cameras)
-        lens = _shared_lens(cameras) if keep_lenses else "pinhole"
+        self._keep_lenses = keep_lenses
         self._masked = any(frame.mask is not None for frame in self._frames) or any(
-            (c.lens, c.width, c.height) != (lens, width, height) for c in cameras
+            (c.width, c.height) != (width, height) or may_lose_pixels(c, keep_lenses) for c in cameras
         )
-        cameras = [c.without_lens() if lens == "pinhole" else c for c in cameras]
-        cameras = [dataclasses.replace(padded_camera(c, width, height), lens=lens) for c in cameras]
+        cameras = lens.alike([padded_camera(c if keep_lenses else c.without_lens(), width, height) for c in cameras])
         self._cameras = jax.tree.map(lambda *leaves: np.array(leaves, np.float32), *cameras)
         self._own = share.of(len(cameras))
         rng, count = np.random.default_rng([seed, share.device]), len(self._own)
@@ -145,7 +145,7 @@ class Feed:
 
     def _upload(self, indices: Iterable[int]) -> Iterator[_Pixels]:
         frames, size = (self._frames[index] for index in indices), (self._cameras.width, self._cameras.height)
-        for view in load_views(frames, self._downscale, keep_lens=self._cameras.lens != "pinhole"):
+        for view in load_views(frames, self._downscale, self._keep_lenses):
             mask = np.ones(view.rgba.shape[:2], bool) if self._masked and view.mask is None else view.mask
             pixels = jax.tree.map(lambda image: padded_image(image, *size), _Pixels(view.rgba, mask))
             yield jax.device_put(pixels, self._device)
@@ -154,14 +154,6 @@ class Feed:
         cameras = jax.tree.map(lambda leaf: leaf[indices], self._cameras)
         arrays = jax.device_put((cameras, *stack, order.astype(np.int32), indices.astype(np.int32)), self._device)
         return Views(*arrays)._replace(extras=self._extras)
-
-
-def _shared_lens(cameras: Sequence[Camera]) -> Lens:
-    """One step serves one lens model. A pinhole is an OpenCV lens without distortion, but no other kind."""
-    lenses = {camera.lens for camera in cameras}
-    if lenses == {"pinhole", "opencv"}:
-        return "opencv"
-    return lenses.pop() if len(lenses) == 1 else "pinhole"
 
 
 @jax.jit(donate_argnums=0)
@@ -174,11 +166,11 @@ def _stack(pixels: Sequence[_Pixels]) -> _Pixels:
     return jax.tree.map(lambda *arrays: jnp.stack(arrays), *pixels)
 
 
-def sample_views(capture: Capture, downscale: int, count: int = 32) -> list[View]:
+def sample_views(capture: Capture, downscale: int, keep_lenses: bool = False, count: int = 32) -> list[View]:
     """Up to `count` training views from all along the capture, on the host and in scene coordinates."""
     frames = capture.training_frames
     chosen = np.unique(np.linspace(0, len(frames) - 1, count).round().astype(int))
-    views = load_views([frames[i] for i in chosen], downscale)
+    views = load_views([frames[i] for i in chosen], downscale, keep_lenses)
     return [view._replace(camera=capture.normalization.camera(view.camera)) for view in views]
 
 
@@ -189,4 +181,4 @@ def shown_pixels(view: View) -> np.ndarray:
 
 def check_images(frames: Iterable[Frame], downscale: int) -> None:
     """Decodes and discards, so that a broken file stops a run before it starts."""
-    collections.deque(load_views(list(frames), downscale), maxlen=0)
+    collections.deque(load_views(list(frames), downscale, keep_lens=True), maxlen=0)

@@ -1,14 +1,14 @@
 """A posed camera, in OpenCV axes: x right, y down, z forward. Pixel centres lie at +0.5."""
 
 import dataclasses
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import numpy as np
 
 from nerfjax.geometry.arrays import Values
 
-Lens = Literal["pinhole", "opencv", "brown", "fisheye"]
+Lens = Literal["pinhole", "opencv", "brown", "fisheye", "ftheta"]
 DISTORTION_SIZE = 8
 
 
@@ -20,12 +20,16 @@ class Camera:
     Attributes:
         world_from_camera: [4, 4] rigid transform.
         intrinsics: fx, fy, cx, cy in pixels.
-        distortion: eight numbers. "opencv": k1, k2, p1, p2, k3, and the denominator's k4, k5, k6. "brown": k1, k2, p1,
-            p2, k3, k4, then zeros. "fisheye": k1 to k4, then p1, p2, sx1, sy1, which are zero in OpenCV's own.
+        distortion: eight numbers or twelve. "opencv": k1, k2, p1, p2, k3, the denominator's k4, k5, k6, and perhaps
+            s1 to s4. "brown": k1, k2, p1, p2, k3, k4, then zeros. "fisheye": k1 to k4, then p1, p2, sx1, sy1, which
+            are zero in OpenCV's own. "ftheta": the factors of the angle's powers 2 to 9, p1, p2, and two of shear.
         time: seconds, halfway through the exposure of the image's centre. The pose is that moment's.
         readout: a rolling shutter's seconds from the left edge to the right, and from the top to the bottom.
         exposure_time: seconds for which each pixel gathers light.
         sensor: its place among the cameras of a drive's rig; -1 if it is none of them.
+        max_angle: radians from the axis at which its lens's image ends.
+        windshield: [2, n, n] polynomials that bend a ray before the lens. They take the arcsines of its x and y to new
+            ones, and entry [k, i, j] multiplies their powers i and j. Only those with i + j < n count.
     """
 
     world_from_camera: Values
@@ -38,6 +42,8 @@ class Camera:
     readout: Values = dataclasses.field(default_factory=lambda: np.zeros(2))
     exposure_time: Values | float = 0.0
     sensor: Values | float = -1.0  # a float, so that `jax.grad` takes a camera
+    max_angle: Values | float = np.pi
+    windshield: Values | None = None
 
     @property
     def position(self) -> Values:
@@ -60,11 +66,16 @@ class Camera:
         if turns % 4 == 0:
             return self
         fx, fy, cx, cy = self.intrinsics
-        distortion = np.array(self.distortion, float)
+        distortion, windshield = np.array(self.distortion, float), self.windshield
         if self.lens == "fisheye":
-            distortion[4:] = distortion[[5, 4, 7, 6]] * (-1, 1, 1, -1)
+            distortion[4:8] = distortion[[5, 4, 7, 6]] * (-1, 1, 1, -1)
+        elif self.lens == "ftheta":
+            distortion[8:] = distortion[[9, 8, 11, 10]] * (-1, 1, -1, -1)
         else:
             distortion[2:4] = distortion[[3, 2]] * (-1, 1)
+            distortion[8:] = np.append(distortion[10:], -distortion[8:10])
+        if windshield is not None:
+            windshield = np.array([windshield[1].T, -windshield[0].T]) * (-1) ** np.arange(windshield.shape[-1])
         return dataclasses.replace(
             self,
             world_from_camera=np.asarray(self.world_from_camera)[:, [1, 0, 2, 3]] * (1, -1, 1, 1),
@@ -73,8 +84,10 @@ class Camera:
             height=self.width,
             distortion=distortion,
             readout=np.asarray(self.readout)[::-1] * (1, -1),
+            windshield=windshield,
         ).turned(turns - 1)
 
     def without_lens(self) -> "Camera":
         """The ideal pinhole with the same pose, intrinsics and size."""
-        return dataclasses.replace(self, lens="pinhole", distortion=np.zeros(DISTORTION_SIZE))
+        ideal: dict[str, Any] = {"distortion": np.zeros(DISTORTION_SIZE), "max_angle": np.pi, "windshield": None}
+        return dataclasses.replace(self, lens="pinhole", **ideal)

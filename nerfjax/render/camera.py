@@ -1,13 +1,11 @@
 """Renders to a camera, which may move and may have a lens."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from nerfjax.gaussians import Gaussians
@@ -25,9 +23,6 @@ from pallas_kernels.project import Pinhole, as_planes
 from pallas_kernels.splatting import TileGrid
 
 NEAR = 0.01
-LENS_MARGIN = 1.25
-MAX_SLOPE = 3.0
-"""A lens is rendered out to 71.6 degrees from its axis; a pinhole's pixels are too few beyond that."""
 
 
 class Optics(NamedTuple):
@@ -37,11 +32,15 @@ class Optics(NamedTuple):
     antialiased: bool = False
     tight_frustum: bool = False
 
-    def of(self, pinhole: Camera, twist: Any) -> tuple[Pinhole, Viewpoint]:
-        calibration = pinhole.intrinsics
+    def of(self, camera: Camera, twist: Any) -> tuple[Pinhole, Viewpoint]:
+        calibration, model = [camera.intrinsics], None
         if twist is not None:
-            calibration = jnp.hstack([calibration, pinhole.readout, pinhole.exposure_time])
-        return Pinhole(pinhole.width, pinhole.height, *self), Viewpoint(pinhole.world_from_camera, calibration, twist)
+            calibration += [camera.readout, camera.exposure_time]
+        if not lens.is_ideal(camera):
+            model, numbers = lens.packed(camera)
+            calibration += [numbers, lens.trusted(camera)]
+        viewpoint = Viewpoint(camera.world_from_camera, jnp.hstack(calibration), twist)
+        return Pinhole(camera.width, camera.height, *self, model), viewpoint
 
 
 ON_A_VEHICLE = Optics(near=0.3, tight_frustum=True)
@@ -112,56 +111,35 @@ def render_camera(
     channels: Mapping[str, Array] = {},
 ) -> Picture:
     """Over the scene's sky, or else `background`. `twist` is the camera's own. `channels` are [slots, any]."""
-    pinhole, warp = (camera, None) if camera.lens == "pinhole" else covering_pinhole(camera)
-    sensor, viewpoint = optics.of(pinhole, twist)
+    sensor, viewpoint = optics.of(camera, twist)
     snapshot = jax.tree.map(jnp.asarray, snapshot).without_traces()
     splats, colors = rasterize.project(snapshot, sensor, viewpoint, implementation)
     bins, sky = rasterize.bin_splats(splats, sensor, capacity, implementation), snapshot.sky
-    of_drive = sky and (depth_planes(snapshot, pinhole, splats), _unseen(snapshot.pool))
+    of_drive = sky and (depth_planes(snapshot, camera, splats), _unseen(snapshot.pool))
     features = colors, of_drive, rasterize.node_bits(snapshot), dict(channels)
     (rgb, of_drive, bits, blended), alpha, depth_sum = rasterize.blend(
         splats, features, bins, sensor, implementation, with_depth=not sky
     )
     support = None
     if sky:
-        (slants, unseen), behind = of_drive, sky.behind(pinhole)
+        (slants, unseen), behind = of_drive, sky.behind(camera)
         rgb += (1 - alpha[..., None]) * behind.colors
         support = alpha - unseen[..., 0] + (1 - alpha) * behind.seen
-        depth, alpha = depth_of(slants, alpha, behind.nearness, pinhole)
+        depth, alpha = depth_of(slants, alpha, behind.nearness, camera)
         depth_sum = depth * alpha
 
     overflow, instances = jnp.maximum(bins.demand - capacity, 0), rasterize.instances_of(snapshot, bits)
     planes = rasterize.spoilt_by(overflow, (rgb, depth_sum, alpha, blended, support))
-    if warp is not None:
-        planes = jax.tree.map(lambda x: resample(x, warp), planes)
-        column, row = jnp.unstack(warp.astype(int), axis=-1)
-        instances = None if instances is None else jnp.where(row >= 0, instances[row, column], 0)
+    if not lens.is_ideal(camera):
+        has_ray = lens.has_ray(camera, lens.pixel_centres(camera))
+        planes, instances = jax.tree.map(lambda x: (x.T * has_ray.T).T, (planes, instances))
     rgb, depth_sum, alpha, blended, support = planes
     if not snapshot.sky:
         rgb += (1 - alpha[..., None]) * jnp.asarray(background)
-    return Picture(rgb, depth_sum / jnp.maximum(alpha, 1e-6), alpha, instances, overflow, blended, support)  # type: ignore[arg-type]
+    depth = lens.along_axis(camera, depth_sum / jnp.maximum(alpha, 1e-6))
+    return Picture(rgb, depth, alpha, instances, overflow, blended, support)  # type: ignore[arg-type]
 
 
 def _unseen(pool: GaussianPool) -> Array:
     """[slots, 1]: 1 for a splat that no training photo showed. Older runs did not note it."""
     return jnp.asarray(pool.notes.get("unseen", np.zeros(pool.size, np.float32)))[:, None]
-
-
-def covering_pinhole(camera: Camera) -> tuple[Camera, Array]:
-    """A pinhole that sees all the lens does, and where each of the lens's pixels lies in its image."""
-    slopes, valid = lens.undistort(camera, lens.pixel_centres(camera))
-    valid = (valid & (jnp.abs(slopes) < MAX_SLOPE).all(axis=-1))[..., None]
-    slopes = jnp.where(valid, slopes, 0)
-    low, high = slopes.min(axis=(0, 1)), slopes.max(axis=(0, 1))
-    width, height = (round(LENS_MARGIN * size) + 2 for size in (camera.width, camera.height))
-    size = jnp.array([width, height])
-    focal = jnp.minimum(camera.intrinsics[:2], (size - 2) / (high - low))
-    intrinsics = jax.lax.stop_gradient(jnp.append(focal, size / 2 - focal * (low + high) / 2))
-    pinhole = dataclasses.replace(camera.without_lens(), intrinsics=intrinsics, width=width, height=height)
-    return pinhole, jnp.where(valid, slopes * intrinsics[:2] + intrinsics[2:], -1)
-
-
-def resample(image: Array, positions: Array) -> Array:
-    if image.ndim == 3:
-        return jax.vmap(resample, in_axes=(2, None), out_axes=2)(image, positions)
-    return map_coordinates(image, [positions[..., 1] - 0.5, positions[..., 0] - 0.5], order=1)

@@ -16,31 +16,29 @@ FARTHEST = 2000.0
 """Metres."""
 
 
-def depth_planes(snapshot: Snapshot, pinhole: Camera, splats: Splats) -> Array:
+def depth_planes(snapshot: Snapshot, camera: Camera, splats: Splats) -> Array:
     """[slots, 3] to blend, for `depth_of`."""
-    fx, fy, cx, cy = pinhole.intrinsics
     with stage(Stage.PROJECT):
-        depths, (column, row) = jnp.where(splats.opacities > 0, splats.depths, 1), splats.centres.T
-        centres = [depths * (column - cx) / fx, depths * (row - cy) / fy, depths]
-        return jnp.stack(_planes(snapshot, pinhole, centres, LEAST_THICKNESS * depths / fx)).T
+        depths, (focal, principal) = jnp.where(splats.opacities > 0, splats.depths, 1), jnp.split(camera.intrinsics, 2)
+        centres = [depths * x for x in lens.rays(camera, (splats.centres - principal) / focal)[0].T]
+        return jnp.stack(_planes(snapshot, camera, centres, LEAST_THICKNESS * depths / focal[0])).T
 
 
-def depth_of(planes: Array, alpha: Array, ground_nearness: Array, pinhole: Camera) -> tuple[Array, Array]:
+def depth_of(planes: Array, alpha: Array, ground_nearness: Array, camera: Camera) -> tuple[Array, Array]:
     """Each pixel's depth, which is the ground's where splats leave it mostly clear; and how much of it is not sky."""
-    *slopes, on_axis = jnp.unstack(planes, axis=-1)
-    nearness = dot(slopes, jnp.unstack(jnp.asarray(lens.pixel_centres(pinhole)), axis=-1)) + on_axis
+    nearness = (planes * lens.pixel_rays(camera)[0]).sum(axis=-1)
     has_ground = ground_nearness > 1 / FARTHEST
     nearness = jnp.where(has_ground & (alpha < 0.5), ground_nearness, nearness / jnp.maximum(alpha, 1e-6))
     return 1 / jnp.maximum(nearness, 1 / FARTHEST), jnp.where(has_ground, 1, alpha)
 
 
-def _planes(snapshot: Snapshot, pinhole: Camera, centres: Vector, thickening: Array) -> Vector:
-    """The vector g, in the camera's axes, such that the ray (x, y, 1) finds a splat densest at depth 1 / g.(x, y, 1).
+def _planes(snapshot: Snapshot, camera: Camera, centres: Vector, thickening: Array) -> Vector:
+    """The vector g, in the camera's axes, such that the ray r finds a splat densest at r / g.r.
 
     It is P c / (c.P c), for the centre c and the inverse covariance P: exact if the splat is flat, and it blends.
     """
     assert snapshot.nodes
-    slots, camera_from_world = snapshot.pool.slots, poses.invert(pinhole.world_from_camera)
+    slots, camera_from_world = snapshot.pool.slots, poses.invert(camera.world_from_camera)
     turns = snapshot.pool.by_slot(poses.compose(camera_from_world, snapshot.nodes.world_from_node)[:, :3, :3])
     rows = [jnp.unstack(row) for row in turns]
     axes = [[dot(row, axis) for row in rows] for axis in rotation_columns(jnp.unstack(slots.quats_wxyz))]

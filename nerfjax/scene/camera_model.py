@@ -28,7 +28,7 @@ SHIFT, TURN, ZOOM, GAINS, COLUMNS = slice(0, 3), slice(3, 6), slice(6, 7), slice
 WARM_UP, TRIAL = 0.05, 0.4
 """Shares of the run. Before the first, the scene is too vague to correct a photo by. At the second, corrections that
 are no larger than a clean capture's are dropped, since they have fitted only what the scene still lacks."""
-LEAST_TURN, LEAST_ZOOM, LEAST_GAIN, LEAST_FALLOFF = 1e-3, 1e-2, 2e-2, 0.2
+LEAST_TURN, LEAST_ZOOM, LEAST_GAIN, LEAST_FALLOFF = 1e-3, 0.01, 0.025, 0.2
 FALLOFF_RATE = 1e-2
 GROWTH, SHRINKAGE = 1.5, 0.5
 NEIGHBOURS = 2, 6, 18
@@ -43,7 +43,7 @@ class CorrectionsConfig:
     exposure: Annotated[bool, "Learn each photo's exposure and white balance."] = True
     falloff: Annotated[bool, "Learn how the lens darkens away from its axis."] = True
     pose_rate: Annotated[float, "First step of poses and focal lengths, in radians."] = 2.5e-3
-    exposure_rate: Annotated[float, "First step of exposure and white balance, as a log gain."] = 0.1
+    exposure_rate: Annotated[float, "First step of exposure and white balance, as a log gain."] = 0.07
 
     @property
     def moves_cameras(self) -> bool:

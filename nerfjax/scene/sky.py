@@ -42,9 +42,9 @@ class Sky(NamedTuple):
         camera, size = jax.lax.stop_gradient(camera), np.array([camera.width, camera.height])
         coarse = -(-size // STRIDE)
         pixels = (np.stack(np.meshgrid(*map(np.arange, coarse)), axis=-1) + 0.5) * (size / coarse)
-        slopes, _ = lens.undistort(camera, (pixels.astype(np.float32) - camera.intrinsics[2:]) / camera.intrinsics[:2])
+        in_camera, _ = lens.rays(camera, (pixels.astype(np.float32) - camera.intrinsics[2:]) / camera.intrinsics[:2])
         level_from_camera = poses.rotate(self.level_from_world, camera.world_from_camera[:3, :3].T).T
-        rays = poses.rotate(level_from_camera, jnp.pad(slopes, [(0, 0), (0, 0), (0, 1)], constant_values=1))
+        rays = poses.rotate(level_from_camera, in_camera)
         units = rays / jnp.linalg.norm(rays, axis=-1, keepdims=True)
         colors, nearness, seen = self.look_up(units), jnp.zeros(rays.shape[:2]), self.seen_along(units)[..., 0]
         if self.ground:

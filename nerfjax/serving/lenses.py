@@ -176,7 +176,8 @@ def _project(camera: Camera, rays: np.ndarray) -> np.ndarray:
         bent = _along(rays, lambda angle: np.where(angle < fold, polynomial.polyval(angle, odd), np.nan))
     else:
         slopes = _along(rays, lambda angle: np.where(angle < np.pi / 2, np.tan(angle), np.nan))
-        bent = np.where(lens.before_fold(camera, slopes)[..., None], lens.distort(camera, slopes), np.nan)
+        bent, seen = lens.distort(camera, np.insert(slopes, 2, 1, axis=-1))
+        bent = np.where(seen[..., None], bent, np.nan)
     return bent * camera.intrinsics[:2] + camera.intrinsics[2:]
 
 

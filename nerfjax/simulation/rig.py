@@ -14,8 +14,10 @@ from nerfjax.geometry.camera import DISTORTION_SIZE, Camera
 from nerfjax.geometry.lidar import Lidar
 from nerfjax.runtime.errors import InputError
 from nerfjax.simulation.scenario import MOST_FRAMES, CameraEdit, Edits, LidarEdit, SensorEdit
+from pallas_kernels.lenses import COEFFICIENTS, FISHEYES
 
-_COEFFICIENTS = {"pinhole": 0, "fisheye": 4, "brown": 6, "opencv": DISTORTION_SIZE}
+_WIDEST_PERSPECTIVE = 140
+_COEFFICIENTS = {"pinhole": 0, "fisheye": 4, "brown": 6, "opencv": COEFFICIENTS, "ftheta": COEFFICIENTS}
 _PLAIN_LIDAR = Lidar(poses.mount((0, 0, 1.8)), np.radians(np.linspace(2, -24, 64)), 2000)
 
 
@@ -102,14 +104,17 @@ def _camera(camera: Camera, edit: CameraEdit) -> Camera:
     fy *= (width / camera.width) / (height / camera.height)
     lens = edit.lens or ("opencv" if edit.distortion and camera.lens == "pinhole" else camera.lens)
     if edit.fov:
+        if lens not in FISHEYES and edit.fov > _WIDEST_PERSPECTIVE:
+            raise InputError(f"a fov over {_WIDEST_PERSPECTIVE} degrees needs the lens fisheye or ftheta, not {lens}")
         half = np.radians(edit.fov) / 2
-        fx = fy = width / 2 / (half if lens == "fisheye" else np.tan(half))
+        fx = fy = width / 2 / (half if lens in FISHEYES else np.tan(half))
         cx, cy = width / 2, height / 2
-    distortion = camera.distortion * (lens == camera.lens)
+    distortion = camera.distortion if lens == camera.lens else np.zeros(0)
     if edit.distortion is not None:
         if len(edit.distortion) > (most := _COEFFICIENTS[lens]):
             raise InputError(f"distortion takes at most {most} numbers for the lens {lens}; not {len(edit.distortion)}")
-        distortion = np.pad(np.array(edit.distortion, float), (0, DISTORTION_SIZE - len(edit.distortion)))
+        distortion = np.array(edit.distortion, float)
+    size = COEFFICIENTS if lens == "ftheta" or len(distortion) > DISTORTION_SIZE else DISTORTION_SIZE
     body = _mounted(np.asarray(camera.world_from_camera) @ poses.BODY_FROM_CAMERA.T, edit)
     return dataclasses.replace(
         camera,
@@ -118,7 +123,8 @@ def _camera(camera: Camera, edit: CameraEdit) -> Camera:
         width=width,
         height=height,
         lens=lens,
-        distortion=distortion,
+        distortion=np.pad(distortion, (0, size - len(distortion))),
+        max_angle=camera.max_angle if lens == camera.lens and not edit.fov else np.pi,
         readout=camera.readout if edit.readout is None else np.array([0, edit.readout]),
         **_given(edit, "exposure_time"),
     )

@@ -173,7 +173,7 @@ class CameraEdit(SensorEdit):
     rate: float | None = number(None, 0.1, 1000, "pictures a second")
     width: int | None = number(None, 16, 8192, "pixels")
     height: int | None = number(None, 16, 8192, "pixels")
-    fov: float | None = number(None, 1, 140, "degrees")
+    fov: float | None = number(None, 1, 270, "degrees")
     intrinsics: tuple[float, float, float, float] | None = number(None, unit="pixels")
     lens: Lens | None = None
     distortion: tuple[float, ...] | None = None

@@ -10,16 +10,13 @@ from jax import Array
 
 from nerfjax.geometry import lens, poses
 from nerfjax.methods.engine.state import Model
-from nerfjax.render.camera import MAX_SLOPE, ON_A_VEHICLE, render_camera
+from nerfjax.render.camera import ON_A_VEHICLE, render_camera
 from nerfjax.render.lidar import render_lidar
-from nerfjax.scene.graph import Snapshot, carried
+from nerfjax.scene.graph import carried
 from nerfjax.simulation.masks import without_strays
 from nerfjax.simulation.staging import Traffic
 from nerfjax.simulation.weather import Atmosphere
 from pallas_kernels.dispatch import Implementation
-from pallas_kernels.project.maths import dot
-
-_CLEARANCE = 2.5  # standard deviations
 
 
 class Moment(NamedTuple):
@@ -73,20 +70,15 @@ def photograph(model: Model, request: Request, capacity: int, *, implementation:
     pose, twist = _on_board(mounted.world_from_camera, moment)
     camera = dataclasses.replace(mounted, world_from_camera=pose, time=moment.time)
     snapshot = traffic.snapshot(model.graph, moment.time)
-    if camera.lens == "fisheye":
-        snapshot = _without_smears(snapshot, pose)
     rgb, depth, alpha, instances, overflow, _, support = render_camera(
         snapshot, camera, twist, ON_A_VEHICLE, capacity, implementation
     )
 
-    slopes, has_ray = lens.undistort(camera, lens.pixel_centres(camera))
-    if camera.lens != "pinhole":
-        has_ray &= (jnp.abs(slopes) < MAX_SLOPE).all(axis=-1)
-    rays = jnp.dstack([slopes, jnp.ones_like(depth)])
-    lengths = jnp.linalg.norm(rays, axis=-1)
-    rise = poses.rotate(mounted.world_from_camera, rays)[..., 2] / lengths
+    rays, has_ray = lens.pixel_rays(camera)
+    rays /= jnp.linalg.norm(rays, axis=-1, keepdims=True)
+    distances, rise = depth / rays[..., 2], poses.rotate(mounted.world_from_camera, rays)[..., 2]
     key = jax.random.fold_in(jax.random.key(seed), jnp.round(1000 * moment.time).astype(int))
-    rgb = atmosphere.on_camera(model.corrections.colors(rgb, camera), depth * lengths, alpha, rise, key)
+    rgb = atmosphere.on_camera(model.corrections.colors(rgb, camera), distances, alpha, rise, key)
     span = jnp.abs(camera.readout).sum() + camera.exposure_time
     instances = without_strays(instances, rays, pose, twist, span, snapshot.nodes, traffic.reaches())
     levels = jnp.round(255 * rgb.clip(0, 1) * has_ray[..., None]).astype(jnp.uint8)
@@ -106,20 +98,6 @@ def scan(model: Model, request: Request, capacity: int, *, implementation: Imple
     )
     signal, ranges, instances = (jnp.where(returned, x, 0) for x in (intensities, echoes.ranges, instances))
     return Measured(signal, ranges, instances, echoes.overflow, echoes.support > 0.5)
-
-
-def _without_smears(snapshot: Snapshot, world_from_camera: Array) -> Snapshot:
-    """Hides splats far off the axis that reach towards the camera's plane: linearised, they would veil a wide view."""
-    assert snapshot.nodes
-    pool, camera_from_node = (
-        snapshot.pool,
-        poses.compose(poses.invert(world_from_camera), snapshot.nodes.world_from_node),
-    )
-    x, y, z = (
-        dot(jnp.unstack(row), [*pool.slots.means, jnp.ones(())]) for row in pool.by_slot(camera_from_node[:, :3])
-    )
-    smears = z < jnp.minimum(jnp.hypot(x, y), _CLEARANCE * jnp.exp(pool.slots.log_scales.max(axis=0)))
-    return snapshot._replace(pool=pool.killed(smears))
 
 
 def _on_board(ego_from_sensor: Array, moment: Moment) -> tuple[Any, Array]:

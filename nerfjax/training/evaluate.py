@@ -17,6 +17,7 @@ from nerfjax.data.formats.json_file import read_json
 from nerfjax.data.media.images import View, image_size, load_view, load_views
 from nerfjax.data.media.pictures import picture_names, picture_writer
 from nerfjax.geometry.camera import Camera
+from nerfjax.geometry.lens import is_ideal
 from nerfjax.geometry.padding import padded_image
 from nerfjax.geometry.up import Up, upright_turns
 from nerfjax.method import Rendering
@@ -41,6 +42,8 @@ def score_views(
     config: TrainConfig,
     draw: Draw = lambda *_: None,
     regions: Callable[[Camera], dict[str, np.ndarray]] = lambda _: {},
+    *,
+    undistorted: bool = False,
 ) -> dict[str, Any]:
     """Means are None where no view has a score."""
     frames, downscale = capture.held_out_frames, config.downscale
@@ -48,7 +51,7 @@ def score_views(
     by_region: dict[str, list[dict[str, Any]]] = collections.defaultdict(list)
     sizes = ImageSizes()
     with stage(Stage.EVALUATE):
-        for frame, view in zip(frames, load_views(frames, downscale), strict=True):
+        for frame, view in zip(frames, load_views(frames, downscale, keep_lens=not undistorted), strict=True):
             # A NaN counts as black, as in the picture; left in, it would drop its view from the mean.
             image, target = np.nan_to_num(render(view.camera).rgb), _target(view, config)
             mask = np.ones(target.shape[:2], bool) if view.mask is None else view.mask
@@ -63,7 +66,7 @@ def score_views(
         "downscale": downscale,
         "sizes": sorted({f"{camera.width}x{camera.height}" for camera in cameras}),
         "background": _background(config),
-        "undistorted": any(camera.lens != "pinhole" for camera in cameras),
+        "undistorted": undistorted and not all(map(is_ideal, cameras)),
         "pixels": "valid and unmasked; renders clamped to [0, 1]; scores averaged per image",
         "ssim": "11x11 Gaussian window, sigma 1.5, wholly on valid pixels",
     }

@@ -16,6 +16,7 @@ from nerfjax.data.demo import street
 from nerfjax.data.drive import Actor, Sweep
 from nerfjax.data.formats.blame import blaming
 from nerfjax.data.media.images import THREADS, mask_content, photo_content
+from nerfjax.geometry import lens
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.trajectory import Trajectory
 
@@ -26,7 +27,7 @@ _CAMERA_TOLERANCES = {
     "pose": (1e-4, ["world_from_camera"]),
     "size": (0, ["width", "height"]),
     "intrinsics": (1e-3, ["intrinsics"]),
-    "lens": (1e-6, ["distortion"]),
+    "lens": (1e-6, ["distortion", "max_angle", "windshield"]),
     "timing": (1e-6, ["time", "readout", "exposure_time"]),
 }
 
@@ -87,10 +88,11 @@ def camera_difference(ours: dict[str, Camera], frames: tuple[Frame, ...], role: 
     if new := sorted(theirs.keys() - ours.keys()):
         return f"{role} frame {new[0]} is new"
     for name, camera in ours.items():
-        if camera.lens != theirs[name].lens:
+        if lens.packed(camera)[0] != lens.packed(theirs[name])[0]:
             return f"{role} frame {name} differs in its lens"
         for aspect, (tolerance, fields) in _CAMERA_TOLERANCES.items():
-            if not all(np.allclose(getattr(camera, x), getattr(theirs[name], x), 0, tolerance) for x in fields):
+            pairs = ((getattr(camera, x), getattr(theirs[name], x)) for x in fields)
+            if not all(ours is None or np.allclose(ours, other, 0, tolerance) for ours, other in pairs):
                 return f"{role} frame {name} differs in its {aspect}"
     return None
 

@@ -1,4 +1,4 @@
-"""A capture as the readers behind run formats 1 and 2 gave it. Such a run was fitted to that, and is scored on it."""
+"""A capture as the readers of earlier releases gave it. Such a run was fitted to that, and is scored on it."""
 
 import dataclasses
 import logging
@@ -37,6 +37,23 @@ def as_read_for_format_2(capture: Capture, recorded: dict[str, Camera], normaliz
         for x in capture.frames
     ]
     return dataclasses.replace(capture, frames=frames)
+
+
+def with_approximate_lenses(capture: Capture, recorded: dict[str, Camera]) -> Capture:
+    """NCore's reader once fitted a fisheye to an f-theta lens, and ignored thin prisms and windshields."""
+    by_sensor = {int(camera.sensor): camera for camera in recorded.values()}
+
+    def as_recorded(camera: Camera, sensor: int) -> Camera:
+        old = by_sensor.get(sensor, camera)
+        if camera.windshield is None and len(camera.distortion) == len(old.distortion) and camera.max_angle >= np.pi:
+            return camera
+        fields = "intrinsics", "lens", "distortion", "max_angle", "windshield"
+        return dataclasses.replace(camera, **{name: getattr(old, name) for name in fields})
+
+    assert capture.rig
+    frames = [dataclasses.replace(x, camera=as_recorded(x.camera, int(x.camera.sensor))) for x in capture.frames]
+    cameras = {name: as_recorded(camera, i) for i, (name, camera) in enumerate(capture.rig.cameras.items())}
+    return dataclasses.replace(capture, frames=frames, rig=dataclasses.replace(capture.rig, cameras=cameras))
 
 
 def _with_skipped_frames(capture: Capture, normalization: Normalization) -> Capture:

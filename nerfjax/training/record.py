@@ -26,7 +26,7 @@ from nerfjax.runtime.outputs import Pathlike, write_json
 from nerfjax.training.config import TrainConfig, choose_implementation
 from nerfjax.training.evaluate import METRICS, difference_from_scored
 from nerfjax.training.fingerprint import Fingerprint, camera_difference
-from nerfjax.training.migration import as_read_for_format_2, load_for_format_2
+from nerfjax.training.migration import as_read_for_format_2, load_for_format_2, with_approximate_lenses
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +43,7 @@ class Record:
         turns: `Frame.turns` of the training frames that have any.
         fingerprint, found_up: None in formats 1 and 2.
         first_format: the one that the run was begun in.
+        undistorted: whether it is scored on undistorted photos, as all runs once were.
     """
 
     data: str | None
@@ -55,15 +56,15 @@ class Record:
     found_up: Up | None = None
     fingerprint: Fingerprint | None = None
     first_format: int = FORMAT_VERSION
+    undistorted: bool = False
 
     @classmethod
     def of(cls, capture: Capture, config: TrainConfig, method_config: Any) -> Self:
         cameras = {frame.name: frame.camera for frame in capture.training_frames}
         turns = {frame.name: frame.turns for frame in capture.training_frames if frame.turns}
         method = methods.configured_by(method_config)
-        return cls(
-            capture.source, config, method, method_config, capture.normalization, cameras, turns, _up_of(capture)
-        )
+        known = capture.source, config, method, method_config, capture.normalization, cameras, turns, _up_of(capture)
+        return cls(*known, undistorted=not method.handles_lenses)
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -78,6 +79,7 @@ class Record:
         record = {
             "format_version": FORMAT_VERSION,
             "first_format": self.first_format,
+            "undistorted": self.undistorted,
             "data": self.data,
             **self.settings(),
             "normalization": dataclasses.asdict(self.normalization),
@@ -129,6 +131,7 @@ class Record:
                 up,
                 fingerprint,
                 first_format,
+                record.get("undistorted", True),
             )
         except (AttributeError, KeyError, TypeError) as error:
             raise InputError(f"{file}: an entry is missing or wrong ({error}). Restore the file") from None
@@ -166,6 +169,8 @@ class Record:
         """The run's capture as the run saw it, whatever device or release has read it since."""
         if capture.source == self.data == "demo" and self.training_cameras:
             capture = self._demo_as_trained(capture)
+        if self.undistorted and capture.format.startswith("ncore"):
+            capture = with_approximate_lenses(capture, self.training_cameras)
         if self.first_format < 3:
             capture = as_read_for_format_2(capture, self.training_cameras, self.normalization)
         return self.config.split(capture).normalized(self.normalization)

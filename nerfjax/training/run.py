@@ -142,7 +142,8 @@ class Run:
         how = {"implementation": self._method.setup.implementation, "device": environment.device_name()}
         # Neither is replaced until both are written.
         with outputs.file(self.folder / METRICS) as partial, drawing(capture, config, self.up, self.folder) as draw:
-            scores = score_views(functools.partial(self.render, as_photo=True), capture, config, draw, regions)
+            render = functools.partial(self.render, as_photo=True)
+            scores = score_views(render, capture, config, draw, regions, undistorted=self._record.undistorted)
             more = self._method.more_scores(*self._model, capture, self.render, config.downscale)
             metrics = dataclasses.asdict(self._history) | how | more | scores
             with outputs.writing(self.folder / METRICS):

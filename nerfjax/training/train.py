@@ -110,11 +110,12 @@ def _prepare(
         import_tensorboard()
     capture = capture if begun else config.split(capture)
     plan.check_frames(capture, config)
-    samples = sample_views(capture, config.downscale)
     method_config = method_config or methods.default_for(capture).config_type()
+    samples = sample_views(capture, config.downscale, methods.configured_by(method_config).handles_lenses)
     record = plan.complete(capture, samples, config, method_config)
     fingerprint = Fingerprint.of(capture, begun.fingerprint if begun else None)
-    record = dataclasses.replace(record, fingerprint=fingerprint, first_format=(begun or record).first_format)
+    kept = {name: getattr(begun or record, name) for name in ("first_format", "undistorted")}
+    record = dataclasses.replace(record, fingerprint=fingerprint, **kept)
     return _Start(capture, samples, record, history)
 
 

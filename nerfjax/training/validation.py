@@ -38,6 +38,11 @@ class Validation:
         try:
             normalization, config = self._record.normalization, self._record.config
             photograph = self._method.photographer(model[0], model[1], renderer)
-            return score_views(lambda camera: photograph(normalization.camera(camera)), self._capture, config)
+            return score_views(
+                lambda camera: photograph(normalization.camera(camera)),
+                self._capture,
+                config,
+                undistorted=self._record.undistorted,
+            )
         finally:
             renderer.show(None)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Float32
 
 from pallas_kernels.dispatch import Implementation, resolve
+from pallas_kernels.lenses import Lens
 from pallas_kernels.project import pallas, xla
 from pallas_kernels.project.camera import Pinhole
 from pallas_kernels.project.lidar import HalfTurn
@@ -38,6 +39,7 @@ def project(
     near: float = 0.01,
     antialiased: bool = False,
     tight_frustum: bool = False,
+    lens: Lens | None = None,
     sensor: Literal["camera", "lidar"] = "camera",
     implementation: Implementation = "auto",
 ) -> tuple[Splats, Float32[Array, "n channels"]]:
@@ -51,12 +53,15 @@ def project(
         world_from_camera: a rigid transform, in OpenCV axes; or one for each 128 Gaussians, into their own frame.
         intrinsics: fx, fy, cx, cy. With a `twist`, also the seconds of readout across, readout down and exposure.
         twist: the camera's velocity against the Gaussians, linear and then angular, in their axes.
-        antialiased, tight_frustum: see `Pinhole`.
+        antialiased, tight_frustum, lens: see `Pinhole`.
         sensor: a LiDAR needs a `twist`. `HalfTurn` says what it takes for `sh` and `intrinsics`, and what it returns.
     """
     planes = as_planes((means, quats_wxyz, log_scales, opacity_logits, sh), implementation, sensor == "lidar")
-    kinds = {"camera": Pinhole(width, height, near, antialiased, tight_frustum), "lidar": HalfTurn(width, height)}
-    return project_planes(planes, View(world_from_camera, intrinsics, twist, shown), kinds[sensor], implementation)  # type: ignore[arg-type]
+    camera, view = (
+        Pinhole(width, height, near, antialiased, tight_frustum, lens),
+        View(world_from_camera, intrinsics, twist, shown),
+    )
+    return project_planes(planes, view, HalfTurn(width, height) if sensor == "lidar" else camera, implementation)
 
 
 def project_planes(
@@ -66,7 +71,8 @@ def project_planes(
     numbers, counts = view.packed()
     if numbers.ndim > 1 and len(planes.opacity_logits) != BLOCK * numbers.shape[1]:
         raise ValueError(f"expected {BLOCK} Gaussians for each of {numbers.shape[1]} poses, got {len(planes[3])}")
-    expected = (5, 6) if isinstance(sensor, HalfTurn) else (7, 6) if counts.twist else (4, 0)
+    of_lens = sensor.lens.size + 2 if isinstance(sensor, Pinhole) and sensor.lens else 0
+    expected = (5, 6) if isinstance(sensor, HalfTurn) else (7 + of_lens, 6) if counts.twist else (4 + of_lens, 0)
     if counts[1:3] != expected:
         raise ValueError(
             "expected {} numbers of calibration and {} of twist, got {} and {}".format(*expected, *counts[1:3])

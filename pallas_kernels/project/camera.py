@@ -1,17 +1,18 @@
-"""A pinhole camera, which may move during a rolling shutter's readout and during its exposure.
+"""A camera, which may have a lens, and may move during a rolling shutter's readout and during its exposure.
 
 A splat that crosses the image at a steady velocity stays a Gaussian under both. The shutter shears it, and the
 exposure adds the variance of its travel to its covariance.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pallas_kernels.project import maths
-from pallas_kernels.project.maths import Footprint, Vector, View, cross, dot, normalized, rotation_columns
+from pallas_kernels.lenses import Lens
+from pallas_kernels.project import lens, maths
+from pallas_kernels.project.maths import Footprint, Vector, View, cross, dot, limited, normalized, rotation_columns
 from pallas_kernels.splatting import MIN_ALPHA
 
 LOW_PASS = 0.3
@@ -34,6 +35,8 @@ class Pinhole(NamedTuple):
         antialiased: dims each splat by as much as the low-pass filter widens it.
         tight_frustum: leaves out splats whose centres are `FAR_OFF_CENTRE`. A camera on a vehicle passes close by
             things whose linearised splats would cover the image.
+        lens: in front of the pinhole. `lens.linearised` says what it adds to `calibration`. Through a fisheye, depths
+            are distances.
     """
 
     width: int
@@ -41,6 +44,7 @@ class Pinhole(NamedTuple):
     near: float = 0.01
     antialiased: bool = False
     tight_frustum: bool = False
+    lens: Lens | None = None
 
     @property
     def channels(self) -> int:
@@ -51,7 +55,7 @@ class Pinhole(NamedTuple):
         offset, velocity = self.caught(mean, view)
         splat, seen = self._at_rest(offset, quat, log_scale, opacity_logit, view)
         if self.tight_frustum:
-            x, y = self._off_centre(maths.offset_of(mean, view), view)[0]
+            (x, y), _ = self._off_centre(start := maths.offset_of(mean, view), start, view)
             seen &= (jnp.abs(x) < FAR_OFF_CENTRE * self.width) & (jnp.abs(y) < FAR_OFF_CENTRE * self.height)
         if not velocity:
             return splat, seen
@@ -71,13 +75,8 @@ class Pinhole(NamedTuple):
         offset = maths.offset_of(point, view)
         if not view.twist:
             return offset, []
-        drift, (*image_axes, forward) = maths.drift_at(offset, view), maths.sensor_axes(view)
-        (places, inverse_depth), receding, velocity = self._off_centre(offset, view), dot(forward, drift), []
-        for i, (axis, size) in enumerate(zip(image_axes, self[:2], strict=True)):
-            places[i] = _limited(places[i], -FAR_OFF_CENTRE * size, FAR_OFF_CENTRE * size)
-            off_axis = places[i] - (view.calibration[2 + i] - size / 2)
-            velocity.append(inverse_depth * (view.calibration[i] * dot(axis, drift) - off_axis * receding))
-
+        drift = maths.drift_at(offset, view)
+        places, velocity = self._off_centre(offset, drift, view)
         delay_per_pixel = self._delay_per_pixel(view)
         slowing = 1 / jnp.maximum(jnp.abs(dot(delay_per_pixel, velocity)) / MAX_CHASE, 1.0)
         velocity = [v * slowing for v in velocity]
@@ -87,22 +86,9 @@ class Pinhole(NamedTuple):
     def _at_rest(
         self, offset: Vector, quat: Vector, log_scale: Vector, opacity_logit: Array, view: View
     ) -> tuple[Footprint, Array]:
-        (right, down, forward), (fx, fy, cx, cy) = maths.sensor_axes(view), view.calibration[:4]
-        depth = dot(forward, offset)
-        in_front = depth > self.near
-        inverse_depth = 1 / jnp.where(in_front, depth, 1.0)
+        (x, y), moved, depth, in_front = self._linearised(offset, view)
         axes = [[x * jnp.exp(s) for x in axis] for axis, s in zip(rotation_columns(quat), log_scale, strict=True)]
-
-        def along(image_axis: Vector, focal: Array, principal: Array, size: int) -> tuple[Array, Vector]:
-            """The pixel coordinate on one image axis, and how far each of the Gaussian's axes reaches on it."""
-            slope = dot(image_axis, offset) * inverse_depth
-            lowest, highest = (-GUARD_BAND * size - principal) / focal, ((1 + GUARD_BAND) * size - principal) / focal
-            limited = _limited(slope, lowest, highest)
-            jacobian = [focal * inverse_depth * (a - limited * f) for a, f in zip(image_axis, forward, strict=True)]
-            return focal * slope + principal, [dot(jacobian, axis) for axis in axes]
-
-        x, reach_x = along(right, fx, cx, self.width)
-        y, reach_y = along(down, fy, cy, self.height)
+        reach_x, reach_y = zip(*map(moved, axes), strict=True)
         xx, xy, yy = dot(reach_x, reach_x) + LOW_PASS, dot(reach_x, reach_y), dot(reach_y, reach_y) + LOW_PASS
         # By Lagrange's identity, since xx * yy - xy^2 cancels to noise for a long, thin splat.
         normal = cross(reach_x, reach_y)
@@ -119,14 +105,45 @@ class Pinhole(NamedTuple):
         conic = [yy * inverse_determinant, -xy * inverse_determinant, xx * inverse_determinant]
         return Footprint([x, y], conic, depth, (opacity, normalized(offset))), in_front & on_image
 
-    def _off_centre(self, offset: Vector, view: View) -> tuple[list[Array], Array]:
-        """A point's place in pixels from the image's centre, and its inverse depth."""
-        *image_axes, forward = maths.sensor_axes(view)
-        inverse_depth = 1 / jnp.maximum(dot(forward, offset), self.near)
-        return [
-            view.calibration[i] * dot(axis, offset) * inverse_depth + (view.calibration[2 + i] - size / 2)
-            for i, (axis, size) in enumerate(zip(image_axes, self[:2], strict=True))
-        ], inverse_depth
+    def _linearised(self, offset: Vector, view: View) -> tuple[Vector, Callable[[Vector], Vector], Array, Array]:
+        """A point's pixel; what a small move of it adds to that; its depth; and whether it is in front."""
+        (*image_axes, forward), focals, principals = (
+            maths.sensor_axes(view),
+            view.calibration[:2],
+            view.calibration[2:4],
+        )
+        bands = [
+            ((-GUARD_BAND * size - principal) / focal, ((1 + GUARD_BAND) * size - principal) / focal)
+            for size, focal, principal in zip(self[:2], focals, principals, strict=True)
+        ]
+        if self.lens:
+            return lens.linearised(self.lens, offset, view, self.near, bands)
+        depth, pixel, jacobian = dot(forward, offset), [], []
+        in_front = depth > self.near
+        inverse_depth = 1 / jnp.where(in_front, depth, 1.0)
+        for axis, focal, principal, band in zip(image_axes, focals, principals, bands, strict=True):
+            slope = dot(axis, offset) * inverse_depth
+            guarded = limited(slope, *band)
+            pixel.append(focal * slope + principal)
+            jacobian.append([focal * inverse_depth * (a - guarded * f) for a, f in zip(axis, forward, strict=True)])
+        return pixel, lambda step: [dot(row, step) for row in jacobian], depth, in_front
+
+    def _off_centre(self, offset: Vector, drift: Vector, view: View) -> tuple[Vector, Vector]:
+        """A point's place in pixels from the image's centre, up to `FAR_OFF_CENTRE`, and how fast `drift` moves it."""
+
+        def bounded(place: Array, size: int) -> Array:
+            return limited(place, -FAR_OFF_CENTRE * size, FAR_OFF_CENTRE * size)
+
+        if self.lens:
+            pixel, moved, *_ = self._linearised(offset, view)
+            return [bounded(x - size / 2, size) for x, size in zip(pixel, self[:2], strict=True)], moved(drift)
+        (*image_axes, forward), places, velocity = maths.sensor_axes(view), [], []
+        inverse_depth, receding = 1 / jnp.maximum(dot(forward, offset), self.near), dot(forward, drift)
+        for i, (axis, size) in enumerate(zip(image_axes, self[:2], strict=True)):
+            focal, principal = view.calibration[i], view.calibration[2 + i] - size / 2
+            places.append(bounded(focal * dot(axis, offset) * inverse_depth + principal, size))
+            velocity.append(inverse_depth * (focal * dot(axis, drift) - (places[i] - principal) * receding))
+        return places, velocity
 
     def _delay_per_pixel(self, view: View) -> Vector:
         return [view.calibration[4] / self.width, view.calibration[5] / self.height]
@@ -134,10 +151,6 @@ class Pinhole(NamedTuple):
 
 def _color(total: Array) -> Array:
     return jnp.where(total < -0.5, 0.0, total + 0.5)
-
-
-def _limited(value: Array, lowest: Any, highest: Any) -> Array:
-    return jnp.where(value < lowest, lowest, jnp.where(value > highest, highest, value))
 
 
 def _distance_outside(position: Array, size: int) -> Array:

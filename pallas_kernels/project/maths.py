@@ -111,6 +111,10 @@ def advanced(point: Vector, velocity: Vector, seconds: Array) -> Vector:
     return [x + v * seconds for x, v in zip(point, velocity, strict=True)]
 
 
+def limited(value: Array, lowest: Any, highest: Any) -> Array:
+    return jnp.where(value < lowest, lowest, jnp.where(value > highest, highest, value))
+
+
 def sigmoid(logit: Array) -> Array:
     return 1 / (1 + jnp.exp(-jnp.maximum(logit, -30.0)))
 

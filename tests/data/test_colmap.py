@@ -150,5 +150,5 @@ def test_a_rig_written_by_colmap_projects_as_in_colmap(tmp_path, name, writer):
     for image in reconstruction.images.values():
         camera = cameras[f"images/{image.name}"]
         x, y, z, _ = np.linalg.solve(camera.world_from_camera, [*point, 1])
-        pixel = distort(camera, np.array([x / z, y / z])) * camera.intrinsics[:2] + camera.intrinsics[2:]
+        pixel = distort(camera, np.array([x, y, z]))[0] * camera.intrinsics[:2] + camera.intrinsics[2:]
         np.testing.assert_allclose(pixel, image.project_point(point), atol=1e-6)

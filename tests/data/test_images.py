@@ -84,7 +84,8 @@ def test_postscript_under_a_photos_name_is_never_run(tmp_path):
 @pytest.mark.parametrize("camera", [with_lens("opencv", 0.3), with_lens("fisheye", 0.05)])
 def test_undistortion_samples_where_the_lens_put_each_ray(camera, downscale):
     view = load_view(Frame("a", camera, RAMP), downscale)
-    source = distort(camera, pixel_centres(view.camera)) * [30, 32] + [19, 16]
+    centres = pixel_centres(view.camera)
+    source = distort(camera, np.dstack([centres, np.ones(centres.shape[:2])]))[0] * [30, 32] + [19, 16]
     inside = ((source >= 0) & (source <= [40, 30])).all(axis=-1)
     interior = ((source >= 1) & (source <= [39, 29])).all(axis=-1)
     assert view.camera.lens == "pinhole"

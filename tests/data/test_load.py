@@ -170,5 +170,5 @@ def test_every_real_model_agrees_with_colmap(model):
         same.frame.rig_from_world.rotation.normalize()  # COLMAP keeps a rounded quaternion as it was written.
         np.testing.assert_allclose(image.world_from_camera()[:3], same.cam_from_world().inverse().matrix(), atol=1e-9)
         assert (camera.width, camera.height) == (same.camera.width, same.camera.height)
-        pixel = distort(camera, np.array([0.3, -0.2])) * camera.intrinsics[:2] + camera.intrinsics[2:]
+        pixel = distort(camera, np.array([0.3, -0.2, 1]))[0] * camera.intrinsics[:2] + camera.intrinsics[2:]
         np.testing.assert_allclose(pixel, same.camera.img_from_cam(np.array([0.3, -0.2, 1])), atol=1e-6)

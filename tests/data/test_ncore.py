@@ -69,11 +69,13 @@ def test_lens_shutter_and_mask(tmp_path, drive):
     write_ncore(dataclasses.replace(drive, actors=()), tmp_path, lens=f_theta, readout=0.03, mask=bonnet)
     copy = load_capture(tmp_path)
     camera, angles = copy.frames[0].camera, np.array([0.1, 0.3, 0.45])
-    reached = distort(camera, np.outer(np.tan(angles), (1, 0)))[:, 0] * camera.intrinsics[0]
+    reached = (
+        distort(camera, np.column_stack([np.sin(angles), 0 * angles, np.cos(angles)]))[0][:, 0] * camera.intrinsics[0]
+    )
     np.testing.assert_allclose(reached, np.polyval(forward[::-1], angles), atol=0.01)
     np.testing.assert_allclose([*camera.readout, *camera.intrinsics[2:]], [0, -0.03, 8, 6], atol=1e-5)
     assert copy.frames[0].mask[:, 0].tolist() == [True] * 10 + [False] * 2
-    assert any("f-theta" in note for note in copy.notes) and "static" in copy.notes[-1]
+    assert (camera.lens, camera.max_angle) == ("ftheta", 1) and "boxes" in copy.notes[-1]
 
 
 def test_missing_calibration_and_a_truncated_store_are_named(tmp_path, drive):

@@ -3,6 +3,7 @@
 An oracle takes its op's arguments and returns what its op returns.
 """
 
+import functools
 import math
 import types
 
@@ -23,8 +24,10 @@ def project(*arrays, **options):
     return (_at_rest if len(arrays) == 7 else _moving)(*arrays, **options)
 
 
-def _at_rest(means, quats, log_scales, logits, sh, pose, intrinsics, *, width, height, near, antialiased=False):
-    focal, principal, size = intrinsics[:2], intrinsics[2:], np.array([width, height])
+def _at_rest(
+    means, quats, log_scales, logits, sh, pose, intrinsics, *, width, height, near, antialiased=False, lens=None
+):
+    focal, principal, size = intrinsics[:2], intrinsics[2:4], np.array([width, height])
     offsets = means - pose[:3, 3]
     points = offsets @ pose[:3, :3]
     z = points[:, 2:]
@@ -32,6 +35,12 @@ def _at_rest(means, quats, log_scales, logits, sh, pose, intrinsics, *, width, h
 
     slopes = jnp.clip(points[:, :2] / z, -(principal + 0.15 * size) / focal, (1.15 * size - principal) / focal)
     jacobian = jnp.dstack([jnp.broadcast_to(np.eye(2), (len(z), 2, 2)), -slopes]) * (focal / z)[..., None]
+    if lens:
+        pixel = functools.partial(_through_fisheye, intrinsics)
+        centres, jacobian = jax.vmap(pixel)(points), jax.vmap(jax.jacfwd(pixel))(points)
+        z = jnp.linalg.norm(points, axis=1, keepdims=True) * (
+            z > -0.99 * jnp.linalg.norm(points, axis=1, keepdims=True)
+        )
     root = jacobian @ pose[:3, :3].T @ (_rotations(quats) * jnp.exp(log_scales)[:, None])
     sharp = root @ root.mT
     blurred = sharp + 0.3 * np.eye(2)
@@ -48,6 +57,17 @@ def _at_rest(means, quats, log_scales, logits, sh, pose, intrinsics, *, width, h
         jnp.where(seen, x.T, 0).T for x in (centres, conics, opacities, z[:, 0], colors)
     )
     return Splats(centres, conics, opacities, depths), colors
+
+
+def _through_fisheye(calibration, point):
+    k1, k2, k3, k4, p1, p2, s1, s2, trusted, _ = calibration[4:]
+    whole = jnp.arccos(point[2] / jnp.linalg.norm(point))
+    angle = jnp.minimum(whole, trusted)
+    x, y = angle * point[:2] / jnp.linalg.norm(point[:2])
+    gain = 1 + k1 * angle**2 + k2 * angle**4 + k3 * angle**6 + k4 * angle**8
+    u = gain * x + 2 * p1 * x * y + p2 * (angle**2 + 2 * x * x) + s1 * angle**2
+    v = gain * y + 2 * p2 * x * y + p1 * (angle**2 + 2 * y * y) + s2 * angle**2
+    return calibration[:2] * jnp.array([u, v]) * whole / angle + calibration[2:4]
 
 
 def _moving(means, quats, log_scales, logits, appearance, poses, calibration, twists, shown, **options):

@@ -28,7 +28,7 @@ needs_triton = pytest.mark.skipif(not target.has_triton(), reason="this JAX has 
 
 def is_emulated_by_default(op, name):
     """Each op's first check, and those of the kernels which it does not launch."""
-    return name in (next(iter(ops()[op].CHECKS)), "shutter", "lidar", "harmonics_only")
+    return name in (next(iter(ops()[op].CHECKS)), "shutter", "lidar", "fisheye", "harmonics_only")
 
 
 @pytest.mark.parametrize("kernels", KERNELS)
@@ -158,7 +158,7 @@ def traced_kernels():
     cases = [first_check(op) for op in ops() if op not in ("mlp", "composite")]
     cases += [dataclasses.replace(composite, options=composite.options | {"deterministic": True})]
     cases += [check("project", "shutter"), check("project", "lidar"), check("project_adam", "harmonics_only")]
-    cases += [check("mlp", "half_several_blocks_each")]
+    cases += [check("project", "fisheye"), check("mlp", "half_several_blocks_each")]
     with emulating(), mock.patch.object(ptx, "lower", return_value=ptx.Kernel("", "", 0, 0)) as lower:
         for case in cases:
             function, arguments = kernels_of(case, "pallas")

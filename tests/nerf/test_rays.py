@@ -30,8 +30,7 @@ def test_training_rays_go_through_the_lens_to_the_photos_own_pixels(lens):
     state = TrainState(0, {}, {}, {"centre": np.zeros(3), "radius": 1.0}, None)
 
     batch = jax.device_get(jax.jit(method.sample_batch)(views, state, jax.random.PRNGKey(0)))
-    slopes = (batch.rays.directions[:2] / batch.rays.directions[2]).T
-    pixels = distort(camera, slopes) * camera.intrinsics[:2] + camera.intrinsics[2:]
+    pixels = distort(camera, batch.rays.directions.T)[0] * camera.intrinsics[:2] + camera.intrinsics[2:]
     assert pixels == pytest.approx(batch.target[:2].T * 255 / 16 + 0.5, abs=0.01)
     assert (batch.valid == (pixels[:, 0] < 12)).all()
 

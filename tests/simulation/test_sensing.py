@@ -203,8 +203,8 @@ def test_a_fisheye_sees_the_obstacle_where_its_lens_says():
     seen = simulator.step(simulator.times[1], sensors=["wide"])
     photo = seen.cameras["wide"]
     mask, box = np.asarray(photo.instances == CRATE_ID + 1), seen.actors[-1]
-    slopes, _ = lens.undistort(photo.camera, lens.pixel_centres(photo.camera))
-    rays = np.dstack([slopes, np.ones(mask.shape)]) * np.asarray(photo.depth)[..., None]
+    rays = np.asarray(lens.pixel_rays(photo.camera)[0])
+    rays = rays / rays[..., 2:] * np.asarray(photo.depth)[..., None]
     points = poses.transform(photo.camera.world_from_camera, rays[mask])
     local = poses.transform(poses.invert(box.trajectory.at(seen.time)), points)
     assert len(local) > 50

@@ -165,7 +165,7 @@ def test_a_mistake_in_a_hook_is_named(hooks, message):
         Steps.of(overriding(**hooks), "xla").fused()
 
 
-def test_maps_are_resized_undistorted_and_padded_as_their_photos_are():
+def test_maps_are_resized_and_padded_as_their_photos_are():
     lens = {"lens": "opencv", "distortion": np.array([-0.3, 0, 0, 0, 0, 0, 0, 0])}
     ramp = np.dstack([*np.meshgrid(np.linspace(0, 255, 96), np.linspace(0, 255, 64)), np.zeros((64, 96))])
     frames = [
@@ -175,7 +175,8 @@ def test_maps_are_resized_undistorted_and_padded_as_their_photos_are():
             ("b", (64, 48), ramp[:48, :64].astype(np.uint8)),
         ]
     ]
-    views = nerfjax.data.feed.Feed(nerfjax.Capture(frames), steps=1, downscale=2, seed=0, memory=1e9).views(0)
+    feed = nerfjax.data.feed.Feed(nerfjax.Capture(frames), steps=1, downscale=2, seed=0, memory=1e9, keep_lenses=True)
+    views = feed.views(0)
     maps = stacked_maps(frames, lambda frame: {"ramp": frame.image.repeat(3, 0).repeat(3, 1)}, 2)["ramp"]
     assert np.abs(np.float32(maps) - np.asarray(views.images[..., :3]))[np.asarray(views.masks)].max() < 5
 

@@ -35,7 +35,7 @@ def test_a_blob_lands_where_the_pinhole_says_with_its_depth():
 @pytest.mark.parametrize(("lens", "k1"), [("opencv", -0.25), ("fisheye", 0.05)])
 def test_a_lens_moves_the_blob_as_it_moves_the_ray(lens, k1):
     camera = dataclasses.replace(CAMERA, lens=lens, distortion=np.array([k1, 0, 0, 0, 0, 0, 0, 0]))
-    expected = distort(camera, np.array([0.5, -0.25])) * camera.intrinsics[:2] + camera.intrinsics[2:]
+    expected = distort(camera, np.array([0.5, -0.25, 1]))[0] * camera.intrinsics[:2] + camera.intrinsics[2:]
     assert np.linalg.norm(expected - (41, 8)) > 1
     assert centroid(render(red_blobs((1, -0.5, 2), scale=0.04), camera).alpha) == pytest.approx(expected, abs=0.1)
 

@@ -21,7 +21,7 @@ def frame(lens):
     [
         (True, ["opencv", "pinhole"], "opencv"),
         (True, ["fisheye"], "fisheye"),
-        (True, ["fisheye", "opencv"], "pinhole"),
+        (True, ["fisheye", "opencv"], "fisheye+opencv"),
         (False, ["opencv"], "pinhole"),
     ],
 )
@@ -47,4 +47,6 @@ def test_photos_stay_distorted_for_a_method_that_handles_their_lenses(
     else:
         expected = {(float(np.float32(frame.camera.distortion[0])), PHOTO.tobytes()) for frame in frames}
     assert {camera.lens for camera, _ in handed} == {handed_lens}
-    assert {(float(camera.distortion[0]), np.asarray(rgba)[..., :3].tobytes()) for camera, rgba in handed} == expected
+    assert {
+        (float(camera.distortion[:24].sum()), np.asarray(rgba)[..., :3].tobytes()) for camera, rgba in handed
+    } == expected

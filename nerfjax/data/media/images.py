@@ -1,8 +1,7 @@
-"""From a frame's photo to the pixels that are trained on: decoded, resized, undistorted and masked."""
+"""From a frame's photo to the pixels that are trained on: decoded, resized, masked, and undistorted if need be."""
 
 import collections
 import contextlib
-import functools
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -11,20 +10,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from nerfjax.data.capture import Frame
 from nerfjax.data.checks import checking
 from nerfjax.data.media.color_profiles import profile_of
-from nerfjax.geometry.camera import Camera, Lens, Values
-from nerfjax.geometry.lens import before_fold, distort, pixel_centres
+from nerfjax.data.media.through_lens import may_lose_pixels, outside_image_circle, undistorted
+from nerfjax.geometry.camera import Camera, Values
+from nerfjax.geometry.lens import is_ideal
 from nerfjax.runtime import limits
 from nerfjax.runtime.errors import InputError
 
 THREADS = min(16, os.cpu_count() or 1)
 _LOOK_AHEAD = 2 * THREADS
-_CACHED_LENSES = 8  # each takes 37 bytes a pixel
 _ORIENTATION, _FOCAL_LENGTH = ExifTags.Base.Orientation, ExifTags.Base.FocalLength
 _UNDO_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -51,6 +49,14 @@ class View(NamedTuple):
     rgba: np.ndarray
     mask: np.ndarray | None
 
+    def without_lens(self) -> "View":
+        """As a pinhole with the same intrinsics and size would have seen it."""
+        if is_ideal(self.camera):
+            return self
+        masked = np.zeros(self.rgba.shape[:2], bool) if self.mask is None else ~self.mask
+        rgba, masked = undistorted(self.camera, self.rgba, masked)
+        return View(self.camera.without_lens(), rgba, ~masked if masked.any() else None)
+
 
 class Header(NamedTuple):
     """What a photo's file says of it.
@@ -76,11 +82,10 @@ def load_view(frame: Frame, downscale: int = 1, keep_lens: bool = False) -> View
     size = camera.width, camera.height
     rgba = _photo(frame, size)
     masked = _masked_pixels(frame, size)
-    if camera.lens != "pinhole" and not keep_lens:
-        weights, has_source = _remap(camera)
-        rgba = np.rint(weights @ rgba.reshape(-1, 4)).astype(np.uint8).reshape(rgba.shape)
-        masked = (weights @ masked.ravel() > 0).reshape(masked.shape) | ~has_source
-    return View(camera if keep_lens else camera.without_lens(), rgba, ~masked if masked.any() else None)
+    if keep_lens and may_lose_pixels(camera, keep_lens):
+        masked = masked | outside_image_circle(camera, rgba)
+    view = View(camera, rgba, ~masked if masked.any() else None)
+    return view if keep_lens else view.without_lens()
 
 
 def load_views(frames: Iterable[Frame], downscale: int = 1, keep_lens: bool = False) -> Iterator[View]:
@@ -241,37 +246,3 @@ def _masked_pixels(frame: Frame, size: tuple[int, int]) -> np.ndarray:
             masked = np.rot90(masked, -frame.turns)  # It was drawn on the photo as that is shown.
         check_aspect(frame.mask, (masked.shape[1], masked.shape[0]), frame.camera)
     return np.asarray(Image.fromarray(masked.astype(np.float32)).resize(size, Image.Resampling.BOX)) > 0
-
-
-def _remap(camera: Camera) -> tuple[scipy.sparse.csr_array, np.ndarray]:
-    """The bilinear weights that take a photo's pixels to the pinhole's, and which of those have a source."""
-    intrinsics, distortion = (tuple(values.tolist()) for values in (camera.intrinsics, camera.distortion))
-    return _remap_for_lens(intrinsics, camera.width, camera.height, camera.lens, distortion)
-
-
-@functools.lru_cache(_CACHED_LENSES)
-def _remap_for_lens(
-    intrinsics: tuple[float, ...], width: int, height: int, lens: Lens, distortion: tuple[float, ...]
-) -> tuple[scipy.sparse.csr_array, np.ndarray]:
-    camera = Camera(np.eye(4), np.array(intrinsics), width, height, lens, np.array(distortion))
-    fx, fy, cx, cy = intrinsics
-    ideal = pixel_centres(camera)
-    distorted = np.asarray(distort(camera, ideal))
-    x, y = distorted[..., 0] * fx + cx, distorted[..., 1] * fy + cy
-    has_source = np.asarray(before_fold(camera, ideal)) & (x >= 0) & (x <= width) & (y >= 0) & (y <= height)
-
-    columns, column_weights = _linear_taps(x[has_source], width)
-    rows, row_weights = _linear_taps(y[has_source], height)
-    sources = np.stack([row * width + column for row in rows for column in columns], axis=-1)
-    weights = np.stack([down * across for down in row_weights for across in column_weights], axis=-1)
-    row_starts = np.append(0, 4 * np.cumsum(has_source)).astype(np.int32)
-    shape = width * height, width * height
-    return scipy.sparse.csr_array((weights.ravel(), sources.ravel(), row_starts), shape), has_source
-
-
-def _linear_taps(position: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The two pixels whose centres flank each position, and their weights: both [2, n]."""
-    index = (position - 0.5).clip(0, size - 1).astype(np.float32)
-    lower = np.floor(index)
-    pixels = np.stack([lower, np.minimum(lower + 1, size - 1)]).astype(np.int32)
-    return pixels, np.stack([lower + 1 - index, index - lower])

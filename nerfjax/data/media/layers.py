@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from nerfjax.geometry.camera import Camera, Values
-from nerfjax.geometry.lens import pixel_centres, undistort
+from nerfjax.geometry.lens import has_fisheye, pixel_rays
 
 SurfaceLayer = Literal["depth", "normals", "alpha"]
 
@@ -32,16 +32,17 @@ class SurfacePainter:
         if self._layer == "normals":
             normals = normals_of(camera, depth)
             return Layered((normals + 1) / 2 * normals.any(axis=-1, keepdims=True), normals)
+        far = depth / np.asarray(pixel_rays(camera)[0])[..., 2] if has_fisheye(camera) else depth  # It may look back.
         if self._near is None and depth.any():
-            self._near = 0.8 * float(np.percentile(depth[depth > 0], 2))
+            self._near = 0.8 * float(np.percentile(far[far > 0], 2))
         near = self._near or 1.0
-        return Layered(np.dstack([(depth > 0) * np.sqrt(near / np.maximum(depth, near))] * 3), depth)
+        return Layered(np.dstack([(far > 0) * np.sqrt(near / np.maximum(far, near))] * 3), depth)
 
 
 def normals_of(camera: Camera, depth: np.ndarray) -> np.ndarray:
     """[height, width, 3] unit vectors in the world's axes, towards the camera, of the surface that `depth` traces."""
-    xy, valid = map(np.asarray, undistort(camera, pixel_centres(camera)))
-    points = np.dstack([xy, np.ones_like(depth)]) * np.where(valid & (depth > 0), depth, np.nan)[..., None]
+    rays, valid = map(np.asarray, pixel_rays(camera))
+    points = rays * (np.where(valid & (depth != 0), depth, np.nan) / rays[..., 2])[..., None]
     normals = np.cross(_tangents(points, axis=0), _tangents(points, axis=1))
     with np.errstate(invalid="ignore"):
         normals /= np.linalg.norm(normals, axis=-1, keepdims=True)

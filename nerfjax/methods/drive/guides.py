@@ -31,11 +31,15 @@ class Guides(NamedTuple):
     of_view: Any
 
     def on_pixels(self, view: Array, camera: Camera) -> Array:
+        """With depths as the camera's splats have them."""
         index, (_, height, width) = self.of_view[view], self.depths.shape
-        slopes, _ = lens.undistort(camera, lens.pixel_centres(camera))
+        rays, _ = lens.pixel_rays(jax.lax.stop_gradient(camera))
+        forward = jnp.maximum(rays[..., 2], 1e-3)
+        slopes = rays[..., :2] / forward[..., None]
         column, row = jnp.unstack(slopes * self.intrinsics[index, :2] + self.intrinsics[index, 2:], axis=-1)
         inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
-        return jnp.where(inside, self.depths[index, row.astype(int), column.astype(int)].astype(float), UNGUIDED)
+        guide = jnp.where(inside, self.depths[index, row.astype(int), column.astype(int)].astype(float), UNGUIDED)
+        return jnp.where(guide > 0, guide / forward, guide)
 
 
 def sky_share(guide: Array, photo: Array, sky: Array) -> Array:

@@ -12,9 +12,10 @@ from PIL import Image, ImageDraw
 
 from nerfjax.data.capture import Capture
 from nerfjax.data.drive import Actor, Sweep, mean_speed
+from nerfjax.geometry import lens
 from nerfjax.geometry.camera import Camera
 from nerfjax.method import Rendering
-from nerfjax.methods.drive.start.backdrop import nearest_depths, project_points
+from nerfjax.methods.drive.start.backdrop import nearest_depths
 from nerfjax.methods.drive.start.traffic import CLEARLY_MOVING
 from nerfjax.methods.drive.sweeps import as_rendered
 from nerfjax.methods.drive.trained import Drive
@@ -23,13 +24,13 @@ SAME_MOMENT = 0.06
 """Seconds. A photo is scored against a sweep if their middles are this close."""
 
 
-def actor_regions(capture: Capture, pinhole: Camera) -> dict[str, np.ndarray]:
+def actor_regions(capture: Capture, camera: Camera) -> dict[str, np.ndarray]:
     """The pixels within the log's own boxes, so that they do not depend on what was learned."""
     if not capture.actors:
         return {}
-    present = [actor for actor in capture.actors if actor.is_present(pinhole.time)]
+    present = [actor for actor in capture.actors if actor.is_present(camera.time)]
     moving = [actor for actor in present if actor.deforming or mean_speed(actor) > CLEARLY_MOVING]
-    return {"actors": _within(present, pinhole), "moving_actors": _within(moving, pinhole)}
+    return {"actors": _within(present, camera), "moving_actors": _within(moving, camera)}
 
 
 def unseen_camera(capture: Capture, camera: Camera) -> dict[str, np.ndarray]:
@@ -89,13 +90,13 @@ def lidar_scores(drive: Drive, capture: Capture) -> dict[str, Any] | None:
     }
 
 
-def _within(actors: list[Actor], pinhole: Camera) -> np.ndarray:
-    mask, along = Image.new("1", (pinhole.width, pinhole.height)), np.linspace(0, 1, 16)[:, None]
+def _within(actors: list[Actor], camera: Camera) -> np.ndarray:
+    mask, along = Image.new("1", (camera.width, camera.height)), np.linspace(0, 1, 16)[:, None]
     for actor in actors:
         # Points along its edges stand in for cutting a box that is partly behind the camera.
-        pairs = itertools.combinations(actor.corners(float(pinhole.time)), 2)
-        pixels, depths, _ = project_points(pinhole, np.vstack([a + along * (b - a) for a, b in pairs]))
-        if len(pixels := pixels[depths > 0.3]) >= 4:
+        pairs = itertools.combinations(actor.corners(float(camera.time)), 2)
+        pixels, depths = lens.project(camera, np.vstack([a + along * (b - a) for a, b in pairs]))
+        if len(pixels := pixels[np.isfinite(pixels[:, 0]) & ((depths > 0.3) | lens.has_fisheye(camera))]) >= 4:
             outline = pixels[scipy.spatial.ConvexHull(pixels, qhull_options="QJ").vertices] - 0.5
             ImageDraw.Draw(mask).polygon(outline.round().ravel().tolist(), fill=1)
     return np.asarray(mask)

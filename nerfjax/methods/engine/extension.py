@@ -12,7 +12,6 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from nerfjax.data.capture import Frame
 from nerfjax.gaussians import Gaussians
 from nerfjax.gaussians.pool import Slots
-from nerfjax.geometry import lens
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.padding import padded_image
 from nerfjax.method import Arrays
@@ -74,25 +73,20 @@ class TrainingView:
         return self._depth
 
 
-def undistorted(image: np.ndarray, camera: Camera) -> np.ndarray:
-    """An array of any size that covers the camera's photo, on its pinhole's pixels. Each takes its nearest, or 0."""
-    ideal = lens.pixel_centres(camera)
-    pixels = np.asarray(ideal if camera.lens == "pinhole" else lens.distort(camera, ideal)) * camera.intrinsics[:2]
-    shares = np.asarray(pixels + camera.intrinsics[2:]) / (camera.width, camera.height)
-    column, row = np.moveaxis((shares.clip(0, 1 - 1e-6) * image.shape[1::-1]).astype(int), -1, 0)
-    result = image[row, column]
-    result[((shares < 0) | (shares > 1)).any(axis=-1)] = 0
-    return result
+def _resized(image: np.ndarray, camera: Camera) -> np.ndarray:
+    """Each of the camera's pixels takes its nearest."""
+    sizes = zip((camera.height, camera.width), image.shape[:2], strict=True)
+    return image[np.ix_(*(((np.arange(new) + 0.5) * old / new).astype(int) for new, old in sizes))]
 
 
 def stacked_maps(frames: Sequence[Frame], maps_of: Callable[[Frame], Arrays], downscale: int) -> Arrays:
-    """All frames' maps, by name, on the pixels that training draws: resized, undistorted and padded as photos are."""
+    """All frames' maps, by name, on the pixels that training draws: resized and padded as photos are."""
     cameras = [frame.camera.downscaled(downscale) for frame in frames]
     width, height = max(x.width for x in cameras), max(x.height for x in cameras)
 
     def fitted(frame: Frame, camera: Camera) -> Arrays:
         maps = {name: _as_stored(np.asarray(x), frame, name) for name, x in maps_of(frame).items()}
-        return {name: padded_image(undistorted(x, camera), width, height) for name, x in maps.items()}
+        return {name: padded_image(_resized(x, camera), width, height) for name, x in maps.items()}
 
     return jax.tree.map(lambda *maps: np.stack(maps), *map(fitted, frames, cameras))
 

@@ -74,7 +74,7 @@ class Drawn(NamedTuple):
 class GaussianMethod(Method):
     """The first methods below are for a user's subclass to override, and the next for a recipe."""
 
-    scales_with_batch = True
+    handles_lenses = scales_with_batch = True
     slot_arrays: ClassVar[tuple[str, ...]] = "slots", "nodes", "notes"
     state_types: ClassVar[tuple[type, type]] = Params, Aux
     trains_depth: ClassVar[bool] = False
@@ -248,7 +248,9 @@ class GaussianMethod(Method):
                 used=whole.used,
                 learned=self._learned_in(params._replace(slots=whole.slots), batch.view_index),
                 extras=batch.extras.own,
-                _depth=None if depth_sum is None else depth_sum / jnp.maximum(alpha, 1e-6) / units,
+                _depth=None
+                if depth_sum is None
+                else lens.along_axis(camera, depth_sum / jnp.maximum(alpha, 1e-6) / units),
             )
             view = dataclasses.replace(view, rgb=self.correct_colors(view))
             loss = losses.l1_ssim(view.rgb, view.photo, batch.mask, self.config.ssim_weight, setup.implementation)

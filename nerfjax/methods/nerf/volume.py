@@ -109,13 +109,12 @@ class Bundle(NamedTuple):
 
 def rays_through(camera: Camera, pixels: Array, volume: Volume) -> Bundle:
     """The rays that the camera's lens sends to positions [n, 2] of its image."""
-    slopes, valid = lens.undistort(camera, (pixels - camera.intrinsics[2:]) / camera.intrinsics[:2])
-    x, y = jnp.unstack(slopes, axis=1)
-    cosine = 1 / jnp.sqrt(x * x + y * y + 1)
+    rays, valid = lens.rays(camera, (pixels - camera.intrinsics[2:]) / camera.intrinsics[:2])
+    x, y, z = jnp.unstack(rays / jnp.linalg.norm(rays, axis=1, keepdims=True), axis=1)
     right, down, forward = (camera.world_from_camera[:3, axis, None] for axis in range(3))
-    directions = (right * x + down * y + forward) * cosine
+    directions = right * x + down * y + forward * z
     origin = (camera.position - volume.centre) / volume.radius
-    return Bundle(jnp.broadcast_to(origin[:, None], directions.shape), directions, cosine * volume.radius, valid)
+    return Bundle(jnp.broadcast_to(origin[:, None], directions.shape), directions, z * volume.radius, valid)
 
 
 def on_lattice(bundle: Bundle, lattice: Lattice, near: Array, offset: Array | float) -> Rays:
@@ -139,10 +138,8 @@ def _share_of_rays_that_hit(views: Sequence[View], volume: Volume) -> float:
     hits = []
     for view in views:
         rows, columns = (x[:: len(x) // 500 + 1] for x in np.nonzero(shown_pixels(view)))
-        fx, fy, cx, cy = view.camera.intrinsics
-        directions = view.camera.world_from_camera[:3, :3] @ np.array(
-            [(columns + 0.5 - cx) / fx, (rows + 0.5 - cy) / fy, np.ones(len(rows))]
-        )
+        rays = lens.host_rays(view.camera, np.column_stack([columns, rows]) + 0.5)
+        directions = view.camera.world_from_camera[:3, :3] @ rays.T
         origin = (view.camera.position - volume.centre) / volume.radius
         enter, leave = _span_in_box(origin[:, None], directions, volume.near, np)
         hits.extend(enter < leave)

@@ -11,6 +11,7 @@ from nerfjax.data.capture import Capture
 from nerfjax.data.feed import shown_pixels
 from nerfjax.data.media.images import View
 from nerfjax.gaussians import SH_DC, Gaussians
+from nerfjax.geometry import lens, poses
 from nerfjax.geometry.paths import focus_point
 
 logger = logging.getLogger(__name__)
@@ -68,10 +69,9 @@ def _scatter_in_views(
         if len(rows):
             chosen = rng.integers(len(rows), size=-(-count // len(views)))
             pixels = np.stack([columns[chosen], rows[chosen]], axis=1) + rng.random((len(chosen), 2))
-            intrinsics, pose = np.asarray(view.camera.intrinsics), np.asarray(view.camera.world_from_camera)
-            rays = np.append((pixels - intrinsics[2:]) / intrinsics[:2], np.ones((len(chosen), 1)), axis=1)
+            rays = lens.host_rays(view.camera, pixels)
             depths = np.exp(rng.uniform(log_near, log_far, (len(chosen), 1)))
             rgba = view.rgba[rows[chosen], columns[chosen]]
-            points.append(rays * depths @ pose[:3, :3].T + pose[:3, 3])
+            points.append(poses.transform(view.camera.world_from_camera, rays * depths))
             colors.append(rgba[:, :3] / rgba[:, 3:])
     return np.concatenate(points)[:count], np.concatenate(colors)[:count]

@@ -13,6 +13,7 @@ from nerfjax.data.media.images import View
 from nerfjax.gaussians import Gaussians
 from nerfjax.gaussians.files import read_splats
 from nerfjax.gaussians.formats.stored import unit_quats
+from nerfjax.geometry import lens
 from nerfjax.methods.splat.seeding import MIN_POINTS
 from nerfjax.runtime.errors import InputError
 
@@ -66,8 +67,5 @@ def _sample(points: np.ndarray) -> np.ndarray:
 
 
 def _in_view(points: np.ndarray, view: View) -> np.ndarray:
-    camera = view.camera
-    pose, intrinsics = np.asarray(camera.world_from_camera), np.asarray(camera.intrinsics)
-    local = (points - pose[:3, 3]) @ pose[:3, :3]
-    scaled_pixels = local[:, :2] * intrinsics[:2] + local[:, 2:] * intrinsics[2:]
-    return ((scaled_pixels > 0) & (scaled_pixels < local[:, 2:] * [camera.width, camera.height])).all(axis=1)
+    pixels, _ = lens.project(view.camera, points)
+    return ((pixels > 0) & (pixels < (view.camera.width, view.camera.height))).all(axis=1)

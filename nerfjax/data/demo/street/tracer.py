@@ -21,7 +21,8 @@ from nerfjax.data.demo.street.materials import Daylight
 from nerfjax.data.demo.vector import Vector
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.camera import Camera
-from nerfjax.geometry.lens import pixel_centres, undistort
+from nerfjax.geometry.lens import pixel_centres
+from nerfjax.geometry.lens import rays as rays_at
 from nerfjax.geometry.lidar import Lidar
 
 _SHAPES: tuple[Shape, ...] = Box(), Cylinder(), Sphere()
@@ -124,11 +125,11 @@ def _camera_rays(camera: Camera, world_from_camera: Moving, samples: int) -> tup
     # A lattice that has one ray in each stratum of every axis. Its first ray is the pixel's centre.
     strata = (np.outer(np.arange(samples), (2, 6, 3)) + samples // 2) % samples - samples // 2
     offsets = strata[:, None, None] / samples
-    xy, has_ray = undistort(camera, pixel_centres(camera) + offsets[..., :2] / camera.intrinsics[:2])
+    directions, has_ray = rays_at(camera, pixel_centres(camera) + offsets[..., :2] / camera.intrinsics[:2])
     rows, columns = jnp.indices((camera.height, camera.width)) + 0.5
     read = camera.readout[0] * (columns / camera.width - 0.5) + camera.readout[1] * (rows / camera.height - 0.5)
     delay = read + offsets[..., 2] * camera.exposure_time
-    return _rays(world_from_camera, Vector(xy[..., 0], xy[..., 1], jnp.ones_like(delay)), delay), has_ray
+    return _rays(world_from_camera, Vector(*jnp.unstack(directions, axis=-1)), delay), has_ray
 
 
 @jax.jit

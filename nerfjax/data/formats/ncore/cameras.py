@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import polynomial
 
+from nerfjax.geometry import ncore_lenses
 from nerfjax.geometry.camera import DISTORTION_SIZE, Camera, Lens
 from nerfjax.runtime.errors import InputError
 
+_NOTABLE_ERROR = 0.05
 _READ_DIRECTIONS = {
     "GLOBAL": (0, 0),
     "ROLLING_LEFT_TO_RIGHT": (1, 0),
@@ -38,25 +39,27 @@ def read_camera(sensor: Any, notes: list[str]) -> Camera:
     """In the ego frame. Where its lens is only approximated, `notes` says so."""
     model, name = sensor.model_parameters, sensor.sensor_id
     lens: Lens
-    distortion: list[float] | np.ndarray
+    intrinsics: Any
+    distortion: Any
     match model.type():
         case "ideal-pinhole":
             lens, intrinsics, distortion = "pinhole", [*model.focal_length, *model.principal_point], []
         case "opencv-pinhole":
             intrinsics = [*model.focal_length, *model.principal_point]
             distortion = [*model.radial_coeffs[:2], *model.tangential_coeffs, *model.radial_coeffs[2:]]
+            distortion += [*model.thin_prism_coeffs] * bool(model.thin_prism_coeffs.any())
             lens = "opencv" if any(distortion) else "pinhole"
-            if model.thin_prism_coeffs.any():
-                notes.append(f"Ignored the thin-prism distortion of {name}.")
         case "opencv-fisheye":
             lens, intrinsics, distortion = "fisheye", [*model.focal_length, *model.principal_point], model.radial_coeffs
         case "ftheta":
-            lens, (intrinsics, distortion, error) = "fisheye", _fit_fisheye(model)
-            notes.append(f"Fitted a fisheye to the f-theta lens of {name}, to within {error:.2f} pixels.")
+            lens, (intrinsics, distortion, error) = "ftheta", _ftheta(model)
+            if error > _NOTABLE_ERROR:
+                notes.append(f"The f-theta lens of {name} is followed only to within {error:.2f} pixels.")
         case unknown:
             raise InputError(f"camera {name!r} has the lens model {unknown!r}, which nerfjax does not know")
-    if model.external_distortion_parameters is not None:
-        notes.append(f"Ignored the windshield distortion of {name}.")
+    glass = model.external_distortion_parameters
+    if glass and glass.type() != "bivariate-windshield":
+        raise InputError(f"camera {name!r} has the external distortion {glass.type()!r}, which nerfjax does not know")
     duration = np.median(np.diff(sensor.frames_timestamps_us.astype(np.int64))) / 1e6
     width, height = model.resolution.tolist()
     return Camera(
@@ -65,8 +68,10 @@ def read_camera(sensor: Any, notes: list[str]) -> Camera:
         width,
         height,
         lens,
-        np.pad(np.array(distortion, np.float64), (0, DISTORTION_SIZE - len(distortion))),
+        np.pad(np.array(distortion, np.float64), (0, max(DISTORTION_SIZE - len(distortion), 0))),
         readout=duration * np.array(_READ_DIRECTIONS[model.shutter_type.name]),
+        max_angle=float(getattr(model, "max_angle", np.pi)),
+        windshield=glass and ncore_lenses.windshield(glass.horizontal_poly, glass.vertical_poly),
     )
 
 
@@ -79,19 +84,10 @@ def ego_mask(sensor: Any, notes: list[str]) -> np.ndarray | None:
     return None if image is None else np.asarray(image.convert("L")) == 0
 
 
-def _fit_fisheye(model: Any) -> tuple[list[float], np.ndarray, float]:
-    """Intrinsics, distortion and the worst error in pixels. A fisheye has only the odd powers of f-theta's angle."""
-    centre = model.principal_point.astype(float) + 0.5  # f-theta alone puts pixel centres at whole numbers
-    reach = np.hypot(*np.maximum(centre, model.resolution - centre))
-    if model.reference_poly.name == "PIXELDIST_TO_ANGLE":
-        radii = np.linspace(0, reach, 256)
-        angles = polynomial.polyval(radii, model.pixeldist_to_angle_poly)
-    else:
-        angles = np.linspace(0, model.max_angle, 256)
-        radii = polynomial.polyval(angles, model.angle_to_pixeldist_poly)
-    seen = (radii <= reach) & (angles <= min(model.max_angle, np.pi / 2))
-    powers = angles[seen, None] ** np.arange(1, 10, 2)
-    terms = np.linalg.lstsq(powers, radii[seen])[0]
-    stretch, *shear = model.linear_cde
-    error = np.abs(powers @ terms - radii[seen]).max() + reach * np.abs(shear).max()
-    return [terms[0] * stretch, terms[0], *centre], terms[1:] / terms[0], float(error)
+def _ftheta(model: Any) -> tuple[np.ndarray, np.ndarray, float]:
+    is_backward = model.reference_poly.name == "PIXELDIST_TO_ANGLE"
+    polynomial = model.pixeldist_to_angle_poly if is_backward else model.angle_to_pixeldist_poly
+    more = model.linear_cde, getattr(model, "tangential_coeffs", (0, 0))  # Older releases have none.
+    return ncore_lenses.ftheta(
+        model.resolution.tolist(), model.principal_point, polynomial, is_backward, model.max_angle, *more
+    )

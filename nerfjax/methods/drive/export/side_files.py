@@ -87,10 +87,10 @@ def _nearest_ftheta(camera: Camera) -> dict[str, Any]:
     """CARLA parses no other lens here. It draws with the exact one, which it gets from the server."""
     (fx, fy), centre = camera.intrinsics[:2], camera.intrinsics[2:]
     angles = np.linspace(0, np.pi / 2, 512, endpoint=False)
-    slopes = np.outer(np.tan(angles), (0, 1))
-    radii = fy * np.linalg.norm(lens.distort(camera, slopes), axis=1)
+    positions, has_image = lens.distort(camera, np.column_stack([0 * angles, np.sin(angles), np.cos(angles)]))
+    radii = fy * np.linalg.norm(positions, axis=1)
     corner = np.hypot(*np.maximum(centre, (camera.width, camera.height) - centre))
-    seen = np.logical_and.accumulate(lens.before_fold(camera, slopes) & (radii <= corner)) | (np.arange(512) < 6)
+    seen = np.logical_and.accumulate(has_image & (radii <= corner)) | (np.arange(512) < 6)
     angles, radii, powers = angles[seen], radii[seen], [1, 2, 3, 4, 5]
     return {
         "resolution": [camera.width, camera.height],
