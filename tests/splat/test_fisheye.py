@@ -16,7 +16,7 @@ RAYS = np.dstack([_X * np.sinc(ANGLES / np.pi), _Y * np.sinc(ANGLES / np.pi), np
 
 
 def traced(pose):
-    """A room with a ball in it, and black outside the image circle."""
+    """Each pixel's point in a room with a ball in it, and its colour: black outside the image circle."""
     eye, rays = pose[:3, 3], poses.rotate(pose, RAYS)
     to_wall = ((np.copysign([2, 1.5, 3], rays) - eye) / rays).min(axis=-1)
     to_centre = np.array([0.9, 0.4, 1.2]) - eye
@@ -24,17 +24,21 @@ def traced(pose):
     inside = 0.5**2 - to_centre @ to_centre + along**2
     points = eye + rays * np.where((inside > 0) & (along > 0), along - np.sqrt(np.abs(inside)), to_wall)[..., None]
     colors = 0.55 + 0.4 * np.sin(points @ [[2.2, 0.3, -1.1], [0.9, -2.4, 0.7], [1.3, 1.6, 2.5]])
-    return np.uint8(255 * colors * (ANGLES < RIM)[..., None])
+    return points, np.uint8(255 * colors * (ANGLES < RIM)[..., None])
 
 
 def capture():
-    """All face the same way, so only their rims show the side walls. There are no seed points and no masks."""
-    rng, frames = np.random.default_rng(0), []
+    """All face one way, so only their rims show the side walls. The last two are held out."""
+    rng, frames, points = np.random.default_rng(0), [], []
     for number in range(14):
-        pose = poses.mount(rng.uniform(-0.5, 0.5, 3), rng.normal(0, 0.1, 3))
-        camera = nerfjax.Camera(pose, np.array([FOCAL, FOCAL, SIZE / 2, SIZE / 2]), SIZE, SIZE, "fisheye")
-        frames.append(nerfjax.Frame(f"{number}.png", camera, traced(pose), held_out=number > 11))
-    return nerfjax.Capture(frames)
+        pose = poses.mount(*rng.uniform(-1, 1, (2, 3)) * [[0.5], [0.15]] * (0.4 if number > 11 else 1))
+        camera = nerfjax.Camera(
+            pose, np.array([FOCAL, FOCAL, SIZE / 2, SIZE / 2]), SIZE, SIZE, "fisheye", max_angle=RIM
+        )
+        seen, photo = traced(pose)
+        points += [*rng.choice(seen[ANGLES < RIM], 25 * (number <= 11))]
+        frames.append(nerfjax.Frame(f"{number}.png", camera, photo, held_out=number > 11))
+    return nerfjax.Capture(frames, np.array(points))
 
 
 @pytest.mark.optimized
@@ -51,10 +55,12 @@ def test_a_fisheye_of_190_degrees_trains_and_renders_out_to_its_rim(tmp_path, co
     assert metrics["psnr"] > 25 and not metrics["protocol"]["undistorted"]
     assert -10 * np.log10(np.square(view.rgb - frame.image / 255)[behind].mean()) > 21
     assert (view.depth[behind] < 0).all() and (view.depth[np.pi / 2 > ANGLES] > 0).all()
+    assert not view.alpha[ANGLES > RIM].any()
 
 
 def test_black_all_round_a_fisheyes_image_is_masked_and_other_black_is_not():
     frame = capture().frames[0]
+    frame = dataclasses.replace(frame, camera=dataclasses.replace(frame.camera, max_angle=np.pi))
     mask = load_view(frame, keep_lens=True).mask
     assert mask[ANGLES < RIM - 2 / FOCAL].all() and not mask[ANGLES > RIM].any()
     for dark in ANGLES > 0.5, _Y < 0:
