@@ -29,7 +29,9 @@ WARM_UP, TRIAL = 0.05, 0.4
 """Shares of the run. Before the first, the scene is too vague to correct a photo by. At the second, corrections that
 are no larger than a clean capture's are dropped, since they have fitted only what the scene still lacks."""
 LEAST_TURN, LEAST_ZOOM, LEAST_GAIN, LEAST_FALLOFF = 1e-3, 0.01, 0.025, 0.2
-FALLOFF_RATE = 1e-2
+COARSE_FOCAL = 200
+"""In pixels. A shorter one cannot resolve `LEAST_TURN`, so its pose is learned in larger units."""
+FALLOFF_RATE, FALLOFF_WARM_UP = 1e-2, 0.15
 GROWTH, SHRINKAGE = 1.5, 0.5
 NEIGHBOURS = 2, 6, 18
 
@@ -80,6 +82,7 @@ class Viewpoints(NamedTuple):
         distances = 2.0 if subject is None else np.maximum(np.linalg.norm(positions - subject, axis=1), 0.2)
         coupling = np.tile(np.eye(COLUMNS), (len(given), 1, 1))
         coupling[:, 3, 1], coupling[:, 4, 0], coupling[:, 2, 6] = 1 / distances, -1 / distances, -distances
+        coupling[..., : ZOOM.stop] *= np.array([max(COARSE_FOCAL / x.intrinsics[0], 1) for x in cameras])[:, None, None]
 
         modes, units = np.zeros((10, len(given), COLUMNS)), np.eye(3)[:, None]
         modes[:3, :, SHIFT] = modes[3:6, :, TURN] = poses.rotate(axes.mT, units)
@@ -96,19 +99,19 @@ class Viewpoints(NamedTuple):
         return photos - (self.gauge * (self.gauge * fixed).sum(axis=(1, 2), keepdims=True)).sum(axis=0)
 
 
-def start(capture: Capture) -> tuple[np.ndarray, np.ndarray, Viewpoints]:
+def start(capture: Capture, downscale: int) -> tuple[np.ndarray, np.ndarray, Viewpoints]:
     """`photos` and `falloff` that change nothing."""
-    cameras = [capture.normalization.camera(frame.camera) for frame in capture.frames]
+    cameras = [capture.normalization.camera(frame.camera.downscaled(downscale)) for frame in capture.frames]
     return np.zeros((len(cameras), COLUMNS), np.float32), np.zeros(2, np.float32), Viewpoints.of(cameras)
 
 
 def optimizers(config: CorrectionsConfig, steps: int, rate_gain: float) -> dict[str, optax.GradientTransformation]:
     falloff = SparseAdam(
-        lambda step: config.falloff * FALLOFF_RATE * 0.01 ** (step / steps) * (step >= WARM_UP * steps)
+        lambda step: config.falloff * FALLOFF_RATE * 0.01 ** (step / steps) * (step >= FALLOFF_WARM_UP * steps)
     )
     both = {
         "photos": _on_trial(_rprop(config.rates, steps), _needed, steps),
-        "falloff": _on_trial(falloff, lambda x: jnp.abs(x.sum()) > LEAST_FALLOFF, steps),
+        "falloff": _on_trial(falloff, lambda x: x.sum() < -LEAST_FALLOFF, steps),
     }
     return {name: optax.chain(x, optax.scale(1 / rate_gain)) for name, x in both.items()}
 

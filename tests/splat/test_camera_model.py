@@ -30,7 +30,7 @@ def spoilt(capture, degrees, seed=0):
 
 def on_a_circle(turn):
     pose = poses.mount((-np.sin(turn), 0, -np.cos(turn)), (0, turn, 0))
-    return nerfjax.Camera(pose, np.array([4.0, 4, 2, 2]), 4, 4)
+    return nerfjax.Camera(pose, np.array([400.0, 400, 200, 200]), 400, 400)
 
 
 RING = [on_a_circle(turn) for turn in np.linspace(0, 2 * np.pi, 40, endpoint=False)]
@@ -94,7 +94,7 @@ def test_a_new_view_gets_what_its_neighbours_share_and_not_their_own_errors():
 
     alpha = np.full((4, 4), 0.5)
     grey_over_white = Rendering(np.full((4, 4, 3), 0.2 + 0.5), alpha, alpha, 0)
-    photo = predictor.photograph(lambda _: grey_over_white, (1, 1, 1), on_a_circle(1.0)).rgb
+    photo = predictor.photograph(lambda _: grey_over_white, (1, 1, 1), on_a_circle(1.0).resized(4, 4)).rgb
     np.testing.assert_allclose(photo[0, 0], 0.2 * np.exp(0.3 * np.sin(1) - 9 / 41) + 0.5, atol=1e-3)
 
 

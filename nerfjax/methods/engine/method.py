@@ -161,7 +161,7 @@ class GaussianMethod(Method):
         notes = {**aux.notes, **{name: np.zeros(size, np.float32) for name in self.strategy.notes}}
         slots = params.slots._replace(**probes, own=by_slot)
         if self.corrections.any:
-            photos, falloff, viewpoints = camera_model.start(capture)
+            photos, falloff, viewpoints = camera_model.start(capture, self.setup.downscale)
             params, aux = params._replace(photos=photos, falloff=falloff), aux._replace(viewpoints=viewpoints)
         return params._replace(slots=slots, own=others), aux._replace(notes=notes)
 
