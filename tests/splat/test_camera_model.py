@@ -82,7 +82,7 @@ def test_a_correction_turns_and_zooms_its_camera():
     np.testing.assert_allclose(
         Rotation.from_matrix(camera.world_from_camera[:3, :3]).as_rotvec(), [0.01, -0.02, 0.005], 1e-4
     )
-    np.testing.assert_allclose(camera.intrinsics, [6, 6, 2, 2])
+    np.testing.assert_allclose(camera.intrinsics, [600, 600, 200, 200])
 
 
 def test_a_new_view_gets_what_its_neighbours_share_and_not_their_own_errors():

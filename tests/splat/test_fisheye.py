@@ -51,9 +51,8 @@ def test_a_fisheye_of_190_degrees_trains_and_renders_out_to_its_rim(tmp_path, co
     run = nerfjax.train(photos, tmp_path, nerfjax.TrainConfig(steps=400), config, show_progress=False)
     metrics, frame = run.evaluate(photos), photos.held_out_frames[0]
     view, behind = jax.device_get(run.render(frame.camera)), (np.pi / 2 < ANGLES) & (ANGLES < RIM)
-    print(metrics["psnr"], -10 * np.log10(np.square(view.rgb - frame.image / 255)[behind].mean()))
-    assert metrics["psnr"] > 25 and not metrics["protocol"]["undistorted"]
-    assert -10 * np.log10(np.square(view.rgb - frame.image / 255)[behind].mean()) > 21
+    assert metrics["psnr"] > 27 and not metrics["protocol"]["undistorted"]
+    assert -10 * np.log10(np.square(view.rgb - frame.image / 255)[behind].mean()) > 24
     assert (view.depth[behind] < 0).all() and (view.depth[np.pi / 2 > ANGLES] > 0).all()
     assert not view.alpha[ANGLES > RIM].any()
 
