@@ -31,7 +31,7 @@ class Backdrop(NamedTuple):
         positions, colors, sizes, weights = map(np.concatenate, zip(*map_in_threads(_guesses, swept), strict=True))
         kept = np.argsort(rng.exponential(size=len(weights)) / weights)[:count]
         # Neighbouring views fill one another's gaps.
-        spacing = np.sqrt(len(weights) / max(len(kept), 1)) / len(swept) ** 0.25
+        spacing = np.sqrt(len(weights) / max(len(kept), 1)) / 2 / len(swept) ** 0.25
         return cls(positions[kept], colors[kept], spacing * sizes[kept])
 
 

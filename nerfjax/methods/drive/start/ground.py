@@ -9,7 +9,8 @@ from nerfjax.data.drive import Actor
 from nerfjax.geometry import poses
 from nerfjax.scene.ground import Ground
 
-SPACING, MOST_CELLS = 0.4, 768
+CELLS = 384
+"""Along each side."""
 MARGIN = 50.0
 """Metres round the cameras."""
 CAMERA_HEIGHT, ASPHALT = 1.6, 0.35
@@ -27,12 +28,11 @@ def fitted_ground(
     if not len(road):
         road, colors = cameras - (0, 0, CAMERA_HEIGHT), np.full(cameras.shape, np.nan)
     corner, extent = cameras[:, :2].min(axis=0) - MARGIN, np.ptp(cameras[:, :2], axis=0) + 2 * MARGIN
-    spacing = max(SPACING, extent.max() / MOST_CELLS)
-    shape = np.ceil(extent / spacing).astype(int)
+    spacing, shape = extent.max() / CELLS, (CELLS, CELLS)
     cells = np.ravel_multi_index(np.round((road[:, :2] - corner) / spacing).astype(int).T, shape, mode="clip")
 
     def sums(values: np.ndarray) -> np.ndarray:
-        return np.dstack([np.bincount(cells, x, shape.prod()).reshape(shape) for x in values.T])
+        return np.dstack([np.bincount(cells, x, CELLS**2).reshape(shape) for x in values.T])
 
     # What is continued is the departure from a plane, so that a hill goes on up.
     across = np.column_stack([road[:, :2] - corner, np.ones(len(road))])
