@@ -140,6 +140,19 @@ def render_camera(
     return Picture(rgb, depth, alpha, instances, overflow, blended, support)  # type: ignore[arg-type]
 
 
+def render_colors(
+    snapshot: Snapshot, camera: Camera, twist: Any, optics: Optics, capacity: int, implementation: Implementation
+) -> tuple[Array, Array]:
+    """The `rgb` and the `overflow` of a drive's `render_camera`, at the cost of blending three channels."""
+    sensor, viewpoint = optics.of(camera, twist)
+    snapshot = jax.tree.map(jnp.asarray, snapshot).without_traces()
+    assert snapshot.sky
+    splats, colors = rasterize.project(snapshot, sensor, viewpoint, implementation)
+    bins = rasterize.bin_splats(splats, sensor, capacity, implementation)
+    rgb, alpha, _ = rasterize.blend(splats, colors, bins, sensor, implementation)
+    return rgb + (1 - alpha[..., None]) * snapshot.sky.behind(camera).colors, jnp.maximum(bins.demand - capacity, 0)
+
+
 def _unseen(pool: GaussianPool) -> Array:
     """[slots, 1]: 1 for a splat that no training photo showed. Older runs did not note it."""
     return jnp.asarray(pool.notes.get("unseen", np.zeros(pool.size, np.float32)))[:, None]

@@ -78,7 +78,7 @@ class Scene:
         if request.frame_end_us == request.frame_start_us:
             raise InputError("frame_end_us must be after frame_start_us. For an instant, add 1")
         with checking("camera_intrinsics"):
-            camera, grid = lenses.optics_of(spec.SerializeToString(), *size)
+            camera = lenses.camera_of(spec.SerializeToString(), *size)
             direction = np.array(SHUTTERS.get(name_of(spec, "shutter_type"), (0, 0)))
         frame, lines = self._frame(request), np.array(size[:2])
         frame = frame if direction.any() else Frame(frame.start, 0)
@@ -89,7 +89,8 @@ class Scene:
             sensor=recorded.sensor if recorded else -1,
         )
         simulator, posed = self._posed(request, frame, camera)
-        finish = self._renderer(simulator, _paint, *size[:2], camera.lens, grid is None).start((posed, grid))
+        shape = camera.width, camera.height, camera.lens, len(camera.distortion), np.shape(camera.windshield)
+        finish = self._renderer(simulator, _paint, *shape).start(posed)
         return lambda: np.asarray(finish().rgbx)
 
     def scan(self, request: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -161,9 +162,6 @@ class Scene:
             return self._renderers[key]
 
 
-def _paint(model: Model, request: Any, capacity: int, *, implementation: Implementation) -> Pixels:
-    request, grid = request
-    measured = sensing.photograph(model, request, capacity, implementation=implementation)
-    rgb, overflow = measured.signal / 255, measured.overflow
-    levels = jnp.round(255 * (rgb if grid is None else lenses.warp(rgb, grid))).astype(jnp.uint8)
+def _paint(model: Model, request: sensing.Request, capacity: int, *, implementation: Implementation) -> Pixels:
+    levels, overflow = sensing.colors(model, request, capacity, implementation)
     return Pixels(jnp.pad(levels, [(0, 0), (0, 0), (0, 1)]), overflow)

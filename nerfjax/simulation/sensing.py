@@ -10,7 +10,7 @@ from jax import Array
 
 from nerfjax.geometry import lens, poses
 from nerfjax.methods.engine.state import Model
-from nerfjax.render.camera import ON_A_VEHICLE, render_camera
+from nerfjax.render.camera import ON_A_VEHICLE, render_camera, render_colors
 from nerfjax.render.lidar import render_lidar
 from nerfjax.scene.graph import carried
 from nerfjax.simulation.masks import without_strays
@@ -83,6 +83,19 @@ def photograph(model: Model, request: Request, capacity: int, *, implementation:
     instances = without_strays(instances, rays, pose, twist, span, snapshot.nodes, traffic.reaches())
     levels = jnp.round(255 * rgb.clip(0, 1) * has_ray[..., None]).astype(jnp.uint8)
     return Measured(levels, jnp.where(alpha > 0.5, depth, 0), instances, overflow, has_ray & (support > 0.5))
+
+
+def colors(model: Model, request: Request, capacity: int, implementation: Implementation) -> tuple[Array, Array]:
+    """The `signal` and the `overflow` of `photograph` in clear weather, which needs no depth."""
+    mounted, _, traffic, _, moment = request
+    pose, twist = _on_board(mounted.world_from_camera, moment)
+    camera = dataclasses.replace(mounted, world_from_camera=pose, time=moment.time)
+    snapshot = traffic.snapshot(model.graph, moment.time)
+    rgb, overflow = render_colors(snapshot, camera, twist, ON_A_VEHICLE, capacity, implementation)
+    levels = jnp.round(255 * model.corrections.colors(rgb, camera).clip(0, 1)).astype(jnp.uint8)
+    if not lens.is_ideal(camera):
+        levels *= lens.has_ray(camera, lens.pixel_centres(camera))[..., None]
+    return levels, overflow
 
 
 def scan(model: Model, request: Request, capacity: int, *, implementation: Implementation) -> Measured:

@@ -1,13 +1,14 @@
 """Each ray must end at the pixel that NuRec's formulas give, written out here again."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from numpy.polynomial.polynomial import polyval
-from scipy.ndimage import map_coordinates
 
 pytest.importorskip("grpc")
 
-from nerfjax import Camera, InputError
+from nerfjax import InputError
 from nerfjax.geometry import lens
 from nerfjax.serving import lenses
 from nerfjax.serving.protocol import messages
@@ -52,60 +53,40 @@ def pixels_of(rays, spec):
     return bent.T * (1000, 990) + [*CENTRE.values()]
 
 
-def optics(spec, width=1920, height=1080):
-    message = messages.CameraSpec(resolution_w=1920, resolution_h=1080, **spec)
-    return lenses.optics_of(message.SerializeToString(), *lenses.scaled_size(message, width, height))
+def camera_of(spec, width=1920, height=1080):
+    message = messages.CameraSpec(**{"resolution_w": 1920, "resolution_h": 1080} | spec)
+    return lenses.camera_of(message.SerializeToString(), *lenses.scaled_size(message, width, height))
 
 
 @pytest.mark.parametrize("scale", [1, 0.5])
 @pytest.mark.parametrize(
-    ("spec", "is_warped"),
+    "spec",
     [
-        ({"opencv_pinhole_param": PINHOLE}, False),
-        ({"opencv_pinhole_param": PINHOLE | {"thin_prism_coeffs": [0.003, -0.001, 0.002, 0.001]}}, True),
-        ({"opencv_fisheye_param": FOCAL | {"radial_coeffs": [0.03, -0.01], "max_angle": 2}}, False),
-        ({"ftheta_param": FORWARD}, False),
-        ({"ftheta_param": BACKWARD}, True),
-        ({"ftheta_param": FORWARD | SHEAR}, True),
-        ({"ftheta_param": BACKWARD, "bivariate_windshield_model_param": WINDSHIELD}, True),
-        ({"opencv_pinhole_param": PINHOLE, "bivariate_windshield_model_param": WINDSHIELD}, True),
+        {"opencv_pinhole_param": PINHOLE | {"radial_coeffs": [0] * 6, "tangential_coeffs": [0, 0]}},
+        {"opencv_pinhole_param": PINHOLE},
+        {"opencv_pinhole_param": PINHOLE | {"thin_prism_coeffs": [0.003, -0.001, 0.002, 0.001]}},
+        {"opencv_fisheye_param": FOCAL | {"radial_coeffs": [0.03, -0.01], "max_angle": 2}},
+        {"ftheta_param": FORWARD},
+        {"ftheta_param": BACKWARD},
+        {"ftheta_param": FORWARD | SHEAR},
+        {"ftheta_param": BACKWARD | SHEAR, "bivariate_windshield_model_param": WINDSHIELD},
+        {"opencv_pinhole_param": PINHOLE, "bivariate_windshield_model_param": WINDSHIELD},
     ],
 )
-def test_rays_reach_their_pixels(spec, is_warped, scale):
-    camera, grid = optics(spec, int(1920 * scale), int(1080 * scale))
-    rays = np.random.default_rng(0).uniform((-2, -1.3, 1), (2, 1.3, 1), (4000, 3))
-    wanted, drawn, size = scale * pixels_of(rays, spec), lens.project(camera, rays)[0], (camera.width, camera.height)
+def test_rays_reach_their_pixels_and_the_camera_comes_back_from_its_own_spec(spec, scale):
+    camera = camera_of(spec, int(1920 * scale), int(1080 * scale))
+    rays, size = np.random.default_rng(0).uniform((-2, -1.3, 1), (2, 1.3, 1), (4000, 3)), (camera.width, camera.height)
+    wanted = scale * pixels_of(rays, spec)
     inside = ((wanted > 0) & (wanted < size)).all(axis=1)
-    assert inside.sum() > 700 and (grid is not None) <= is_warped
-    wanted, drawn = wanted[inside], drawn[inside]
-    if grid is not None:
-        nodes = (wanted / size * (grid.shape[1] - 1)).T[::-1]
-        *offsets, beyond = (map_coordinates(plane, nodes, order=1) for plane in grid)
-        wanted += np.transpose(offsets)
-        assert beyond.max() < 0 and (drawn > 0).all() and (drawn < size).all()
-    assert np.abs(wanted - drawn).max() < lenses.TOLERANCE
+    assert inside.sum() > 700
+    for drawn in (camera, camera_of(lenses.spec_of("front", camera), *size)):
+        assert np.abs(wanted - lens.project(drawn, rays)[0])[inside].max() < 0.1
 
 
-def test_a_warp_moves_pixels_and_blacks_out_those_past_the_widest_angle():
-    _, grid = optics({"ftheta_param": FORWARD | {"max_angle": 0.5}}, 64, 36)
-    picture = np.dstack([*np.indices((36, 64))[::-1], np.ones((36, 64))]).astype(np.float32)
-    warped = np.asarray(lenses.warp(picture, grid + np.float32([1.5, -0.25, 0])[:, None, None]))
-    radii = np.hypot(picture[..., 0] + 0.5 - 955.5 / 30, picture[..., 1] + 0.5 - 600.5 / 30)
-    edge = polyval(0.5, FORWARD["angle_to_pixeldist_poly"]) / 30
-    np.testing.assert_allclose((warped - picture)[radii < edge - 0.1] - (1.5, -0.25, 0), 0, atol=1e-4)
-    assert not warped[radii > edge + 0.1].any()
-
-
-@pytest.mark.parametrize("kind", ["pinhole", "opencv", "fisheye"])
-def test_our_camera_comes_back_from_its_spec(kind):
-    distortion = np.arange(1, 9) / 1000 * {"pinhole": 0, "opencv": 1, "fisheye": np.arange(8) < 4}[kind]
-    camera = Camera(
-        np.eye(4), np.array([500.0, 510, 300, 200]), 640, 400, kind, distortion, readout=np.array([0, -0.02])
-    )
-    spec = messages.CameraSpec(**lenses.spec_of("front", camera))
-    back, grid = lenses.optics_of(spec.SerializeToString(), 640, 400, 1.0)
-    assert (back.lens, grid, spec.shutter_type) == (kind, None, spec.ROLLING_BOTTOM_TO_TOP)
-    np.testing.assert_array_equal([*back.intrinsics, *back.distortion], [*camera.intrinsics, *distortion])
+def test_a_spec_keeps_the_shutter_and_the_widest_angle():
+    camera = camera_of({"ftheta_param": FORWARD | {"max_angle": 0.5}})
+    spec = lenses.spec_of("front", dataclasses.replace(camera, readout=np.array([0, -0.02])))
+    assert (spec["shutter_type"], spec["ftheta_param"]["max_angle"]) == ("ROLLING_BOTTOM_TO_TOP", 0.5)
 
 
 def test_sizes_are_nurecs_and_carlas():
@@ -122,14 +103,17 @@ def test_sizes_are_nurecs_and_carlas():
         ({"opencv_pinhole_param": CENTRE}, "focal lengths must be positive"),
         ({"opencv_pinhole_param": FOCAL | {"radial_coeffs": [0] * 7}}, "at most 6"),
         ({"opencv_fisheye_param": FOCAL | {"radial_coeffs": [np.nan]}}, "NaN"),
-        ({"opencv_fisheye_param": FOCAL | {"radial_coeffs": [-1e30]}}, "hardly a pixel"),
+        ({"opencv_fisheye_param": FOCAL | {"radial_coeffs": [-1e30]}}, "the limit is"),
         ({"opencv_fisheye_param": FOCAL | {"max_angle": -1}}, "max_angle"),
         ({"ftheta_param": CENTRE}, "reference_poly must be"),
         ({"ftheta_param": CENTRE | {"reference_poly": 9}}, "no value 9"),
-        ({"ftheta_param": CENTRE | {"reference_poly": 1}}, "must rise"),
+        ({"ftheta_param": CENTRE | {"reference_poly": 1}}, "no f-theta lens"),
+        ({"ftheta_param": BACKWARD | {"pixeldist_to_angle_poly": [0, 1e-3, -1e-6]}}, "rise smoothly"),
+        ({"ftheta_param": BACKWARD | {"pixeldist_to_angle_poly": [0, 1e3]}}, "rise smoothly"),
+        ({"ftheta_param": BACKWARD | {"pixeldist_to_angle_poly": [4, 1e-3]}}, "rise smoothly"),
         ({"ftheta_param": FORWARD, "bivariate_windshield_model_param": {"horizontal_poly": [0, 1]}}, "not 2"),
     ],
 )
 def test_a_bad_lens_is_refused(spec, cause):
     with pytest.raises(InputError, match=cause):
-        optics(spec)
+        camera_of(spec)

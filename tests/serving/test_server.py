@@ -272,8 +272,8 @@ def test_pictures_are_the_simulators_with_edits_and_a_rolling_shutter(client):
 
 
 @pytest.mark.slow
-def test_a_warped_lens_shows_what_the_nearest_of_ours_does(client):
-    """An f-theta lens, and the same one said to be behind a windshield that bends nothing but moves the view."""
+def test_a_windshield_bends_the_view_and_a_lens_ends_at_its_widest_angle(client):
+    """This windshield does no more than turn the camera."""
     model = {
         "principal_point_x": 31.5,
         "principal_point_y": 19.5,
@@ -288,6 +288,8 @@ def test_a_warped_lens_shows_what_the_nearest_of_ours_does(client):
         for changes in ({}, {"sensor_pose": turned}, {"camera_intrinsics": spec | windshield})
     )
     assert np.abs(warped - expected).mean() < 0.3 * np.abs(plain - expected).mean()
+    narrow = decoded(client.render_rgb(**front(camera_intrinsics=spec | {"ftheta_param": model | {"max_angle": 0.4}})))
+    np.testing.assert_array_equal(narrow.any(axis=-1), np.hypot(*(np.indices((40, 64)).T - (19.5, 31.5)).T) < 16)
 
 
 @pytest.mark.slow
