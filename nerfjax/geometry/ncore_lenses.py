@@ -34,6 +34,8 @@ def ftheta(
         angles = series.polyval(radii, terms)
         rising = np.logical_and.accumulate(np.diff(angles, prepend=-np.inf) > 0)
         seen = rising & (np.append(0, angles[:-1]) < min(max_angle, np.pi))
+        if seen.sum() < 3:
+            raise InputError(f"the f-theta polynomial {terms.tolist()} leaves hardly a pixel within max_angle")
         terms = series.polyfit(angles[seen], radii[seen], [*range(1, min(10, seen.sum()))])
         error = np.abs(series.polyval(angles[seen], terms) - radii[seen]).max()
     focal, radial = terms[1], np.pad(terms[2:], (0, 10 - len(terms)))

@@ -68,6 +68,7 @@ def camera_of(spec, width=1920, height=1080):
         {"opencv_fisheye_param": FOCAL | {"radial_coeffs": [0.03, -0.01], "max_angle": 2}},
         {"ftheta_param": FORWARD},
         {"ftheta_param": BACKWARD},
+        {"ftheta_param": BACKWARD | {"pixeldist_to_angle_poly": [0, 1.06e-3, 8e-9, -3.4e-11, 8e-14, -3e-17]}},
         {"ftheta_param": FORWARD | SHEAR},
         {"ftheta_param": BACKWARD | SHEAR, "bivariate_windshield_model_param": WINDSHIELD},
         {"opencv_pinhole_param": PINHOLE, "bivariate_windshield_model_param": WINDSHIELD},
@@ -109,8 +110,8 @@ def test_sizes_are_nurecs_and_carlas():
         ({"ftheta_param": CENTRE | {"reference_poly": 9}}, "no value 9"),
         ({"ftheta_param": CENTRE | {"reference_poly": 1}}, "no f-theta lens"),
         ({"ftheta_param": BACKWARD | {"pixeldist_to_angle_poly": [0, 1e-3, -1e-6]}}, "rise smoothly"),
-        ({"ftheta_param": BACKWARD | {"pixeldist_to_angle_poly": [0, 1e3]}}, "rise smoothly"),
-        ({"ftheta_param": BACKWARD | {"pixeldist_to_angle_poly": [4, 1e-3]}}, "rise smoothly"),
+        ({"ftheta_param": BACKWARD | {"pixeldist_to_angle_poly": [0, 1e3]}}, "hardly a pixel"),
+        ({"ftheta_param": BACKWARD | {"pixeldist_to_angle_poly": [0.2, 1e-3]}}, "rise smoothly"),
         ({"ftheta_param": FORWARD, "bivariate_windshield_model_param": {"horizontal_poly": [0, 1]}}, "not 2"),
     ],
 )
