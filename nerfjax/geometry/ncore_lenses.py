@@ -36,8 +36,11 @@ def ftheta(
         seen = rising & (np.append(0, angles[:-1]) < min(max_angle, np.pi))
         if seen.sum() < 3:
             raise InputError(f"the f-theta polynomial {terms.tolist()} leaves hardly a pixel within max_angle")
-        terms = series.polyfit(angles[seen], radii[seen], [*range(1, min(10, seen.sum()))])
-        error = np.abs(series.polyval(angles[seen], terms) - radii[seen]).max()
+        offset, terms = (
+            abs(terms[0] / terms[1]),
+            series.polyfit(angles[seen], radii[seen], [*range(1, min(10, seen.sum()))]),
+        )
+        error = max(offset, np.abs(series.polyval(angles[seen], terms) - radii[seen]).max())
     focal, radial = terms[1], np.pad(terms[2:], (0, 10 - len(terms)))
     distortion = np.array([*radial / focal, *np.divide(tangential, focal), d / c, e])
     return np.array([c * focal, focal, *centre]), distortion, float(max(error, abs(terms[0])))
