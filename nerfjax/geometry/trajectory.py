@@ -48,6 +48,13 @@ class Trajectory:
         turned = rotations.multiply(rotations.from_vector(elapsed * spin), quat)
         return Trajectory(namespace(elapsed).asarray(times), position + elapsed * velocity, turned)
 
+    def positions_at(self, times: np.ndarray) -> np.ndarray:
+        """[n, 3], on the host, without the work of rotations."""
+        leg = (np.searchsorted(self.times, times) - 1).clip(0, max(len(self.times) - 2, 0))
+        end = np.minimum(leg + 1, len(self.times) - 1)
+        share = (times - self.times[leg]) / np.maximum(self.times[end] - self.times[leg], 1e-9)
+        return np.asarray(self.positions[leg] + share[:, None] * (self.positions[end] - self.positions[leg]))
+
     def velocity(self, time: Values | float) -> tuple[Values, Values]:
         """Linear and angular (an axis times radians a second), each [..., 3] in the world's axes."""
         return self._leg(time)[3:]
@@ -62,7 +69,7 @@ class Trajectory:
         first, last = times.min(), times.max()
         inner = np.asarray(self.times)[(self.times > first) & (self.times < last)]
         moments = np.union1d(np.linspace(first, last, int((last - first) / _BLEND_SECONDS) + 2), inner)
-        sampled = poses.invert(self.at(moments)) if back else self.at(moments)
+        sampled = np.asarray(poses.invert(self.at(moments)) if back else self.at(moments))
         place = np.interp(times, moments, np.arange(len(moments)))
         leg, (x, y, z) = place.astype(int), points.T
         starts, steps, share = sampled[:, :3].T, np.diff(sampled, axis=0, append=sampled[-1:])[:, :3].T, place - leg

@@ -73,9 +73,10 @@ def project_points(camera: Camera, points: np.ndarray) -> tuple[np.ndarray, np.n
 def nearest_depths(camera: Camera, points: np.ndarray) -> np.ndarray:
     """The least depth of a point in each pixel; infinite where there is none."""
     pixels, depths, inside = project_points(camera, points)
-    column, row = pixels[inside].astype(int).T
+    index = np.flatnonzero(inside)
+    column, row = (axis[index].astype(int) for axis in pixels.T)
     nearest = np.full(camera.height * camera.width, np.inf, np.float32)
-    np.minimum.at(nearest, row * camera.width + column, depths[inside].astype(np.float32))
+    np.minimum.at(nearest, row * camera.width + column, depths[index].astype(np.float32))
     return nearest.reshape(camera.height, camera.width)
 
 

@@ -1,5 +1,6 @@
 """The splats that a drive starts from: LiDAR returns, coloured from the photos, and guesses where none fell."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from nerfjax.gaussians import SH_DC, Gaussians
 from nerfjax.gaussians.pool import PLAIN_SURFACE, GaussianPool, Slots, whole_blocks
 from nerfjax.gaussians.strategies.by_gradient import FIRST_SHARE
 from nerfjax.geometry import poses, rotations
+from nerfjax.geometry.camera import Camera
 from nerfjax.methods.drive.start.backdrop import Backdrop, nearest_depths, project_points
 from nerfjax.methods.drive.start.ground import colors_on, fitted_ground, traces
 from nerfjax.methods.drive.start.surfaces import CHUNK, Patches, one_per_voxel, road_planes, voxel_keys
@@ -67,12 +69,19 @@ def seed_drive(
     """The views' cameras are in the model's frame, and have followed `traffic.ego`."""
     sizes = _allot(traffic.actors, views, cap)
     background, *on_actors = _split(traffic, sweeps)
-    everything = [(None, background), *zip(traffic.actors, on_actors, strict=True)]
+    times = np.array([view.camera.time for view in views])
+    places = [(np.asarray(x.trajectory.at(times), np.float32), x.is_present(times)) for x in traffic.actors]
 
-    def measured_in(view: View) -> np.ndarray:
-        return np.min([nearest_depths(view.camera, _at(view, actor, x.positions)) for actor, x in everything], axis=0)
+    def measured_in(index: int, view: View) -> np.ndarray:
+        moved = [
+            poses.transform(at[index], x.positions)
+            for (at, there), x in zip(places, on_actors, strict=True)
+            if there[index]
+        ]
+        clouds = [background.positions, np.vstack(moved)] if moved else [background.positions]
+        return np.min([nearest_depths(view.camera, cloud) for cloud in clouds], axis=0)
 
-    surveys = surveyed(views, map_in_threads(measured_in, views), beams, level_from_world[2])
+    surveys = surveyed(views, map_in_threads(measured_in, itertools.count(), views), beams, level_from_world[2])
     count, cameras = int(FIRST_SHARE * sizes[0]), np.array([view.camera.position for view in views])
     backdrop = Backdrop.of(surveys, int(GUESS_SHARE * count) if sweeps else count, rng)
     views, depths = zip(
@@ -97,29 +106,31 @@ def seed_drive(
     measured = _on_surfaces(street, colors, road)
     guessed = _round(backdrop.positions, backdrop.colors, backdrop.sizes, GUESSED_OPACITY)
 
-    nodes = [[measured, guessed]]
-    for actor, points, size, parked in zip(traffic.actors, on_actors, sizes[1:], traffic.parked[1:], strict=True):
+    def node(
+        actor: Actor, points: _Points, size: int, parked: bool, rng: np.random.Generator
+    ) -> list[tuple[Gaussians, np.ndarray]]:
         count = int(FIRST_SHARE * size)
         shadow = _shadow(actor, 0 if parked else int(SHADOW_SHARE * count), rng)
         points = _completed(actor, points, count - len(shadow[1]), rng)
-        nodes.append([_on_surfaces(points, _colors(actor, points, views, depths)[0]), shadow])
+        return [_on_surfaces(points, _colors(actor, points, views, depths)[0]), shadow]
+
+    nodes = map_in_threads(node, traffic.actors, on_actors, sizes[1:], traffic.parked[1:], rng.spawn(len(on_actors)))
 
     def slots_of(parts: list[tuple[Gaussians, np.ndarray]]) -> Slots:
         gaussians = Gaussians(*map(np.concatenate, zip(*(part[0] for part in parts), strict=True)))
         return Slots.of(gaussians, coefficients, np.vstack([part[1] for part in parts]))
 
-    pool = GaussianPool.of_nodes([*map(slots_of, nodes)], sizes)
+    pool = GaussianPool.of_nodes([*map(slots_of, [[measured, guessed], *nodes])], sizes)
     return Seeds(pool, np.pad(road, [(0, pool.size - len(road)), (0, 0)]).T, ground, surveys)
 
 
 def _allot(actors: Sequence[Actor], views: Sequence[View], cap: int) -> np.ndarray:
     """Slots for each node, in whole blocks. An actor's go by how much of the photos it can fill."""
     shares = np.zeros(len(actors))
-    for view in views:
-        camera = view.camera
-        for i, actor in enumerate(actors):
-            pixels, depths, _ = project_points(camera, actor.corners(float(camera.time)))
-            if actor.is_present(camera.time) and (depths > 0).any():
+    for i, actor in enumerate(actors):
+        for camera in filter(None, _cameras_of(actor, views)):
+            pixels, depths, _ = project_points(camera, actor.local_corners)
+            if (depths > 0).any():
                 extent = np.ptp((pixels[depths > 0] / (camera.width, camera.height)).clip(0, 1), axis=0)
                 shares[i] += ACTOR_EMPHASIS * extent.prod() / len(views)
     shares = np.maximum(shares, 0.004) * [2 if actor.deforming else 1 for actor in actors]
@@ -148,14 +159,14 @@ def _split(traffic: Traffic, sweeps: Sequence[Measured]) -> list[_Points]:
     ]
 
 
-def _at(view: View, actor: Actor | None, positions: np.ndarray) -> np.ndarray:
-    """A node's points in the world, when the view was taken; none if it was not there."""
-    if actor is None:
-        return positions
-    time = view.camera.time
-    return np.asarray(
-        poses.transform(actor.trajectory.at(time), positions if actor.is_present(time) else positions[:0])
-    )
+def _cameras_of(actor: Actor, views: Sequence[View]) -> list[Camera | None]:
+    """Each view's camera, posed in the actor's box; None where that was not there."""
+    times, mounts = (np.array([getattr(x.camera, name) for x in views]) for name in ("time", "world_from_camera"))
+    box_from_camera = np.asarray(poses.invert(actor.trajectory.at(times))) @ mounts
+    return [
+        dataclasses.replace(view.camera, world_from_camera=pose) if present else None
+        for view, pose, present in zip(views, box_from_camera, actor.is_present(times), strict=True)
+    ]
 
 
 def _colors(
@@ -163,8 +174,11 @@ def _colors(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each point's colour in the nearest view where nothing hides it; whether any view holds it; and any shows it."""
     colors, nearest = np.repeat(points.intensities[:, None], 3, axis=1), np.full(len(points.positions), np.inf)
-    for view, grid in zip(views, depths, strict=True):
-        pixels, depth, inside = project_points(view.camera, _at(view, actor, points.positions))
+    cameras = _cameras_of(actor, views) if actor else [view.camera for view in views]
+    for view, camera, grid in zip(views, cameras, depths, strict=True):
+        if camera is None:
+            continue
+        pixels, depth, inside = project_points(camera, points.positions)
         index = np.flatnonzero(inside)
         column, row = pixels[index].astype(int).T
         hidden = depth[index] > 1.15 * grid[row, column] + 0.5

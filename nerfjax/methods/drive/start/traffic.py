@@ -110,7 +110,7 @@ def points_on(actor: Actor, points: np.ndarray, times: np.ndarray) -> tuple[np.n
     """Which of one sweep's points are the actor's, and where those lie in its box."""
     if not len(times) or not actor.is_present(times.mean()):
         return np.zeros(0, int), np.zeros((0, 3))
-    centres = actor.trajectory.at(np.array([times.min(), times.max()]))[:, :3, 3]
+    centres = actor.trajectory.positions_at(np.array([times.min(), times.max()]))
     reach = np.linalg.norm(actor.size / 2 + BOX_MARGIN) + np.linalg.norm(centres[1] - centres[0])
     near = np.flatnonzero(np.abs(points[:, 0] - centres[0, 0]) < reach)
     near = near[np.square(points[near] - centres[0]).sum(axis=1) < reach**2]

@@ -93,13 +93,13 @@ def _moving_share(track: Sequence[Sighting]) -> float:
 
 def _passed(body: Body, path: Trajectory, turn: Segments) -> float:
     """The share of its points that a turn saw through, if it was on that path."""
-    world_from_box = path.at(turn.space.time_at(np.asarray(path.at(turn.time))[:3, 3]))
+    world_from_box = path.at(turn.space.time_at(path.positions_at(np.array([turn.time]))[0]))
     sample = body.points[:: len(body.points) // 100 + 1]
     return float(turn.space.test(np.asarray(poses.transform(world_from_box, sample)))[0].mean())
 
 
 def _within(body: Body, turn: Segments) -> np.ndarray:
-    x, y, _ = (turn.points - body.path.resampled(turn.time).positions).T
+    x, y, _ = (turn.points - body.path.positions_at(np.array([turn.time]))).T
     near = np.flatnonzero(x * x + y * y < (body.size[0] + 3) ** 2)
     local = body.path.carry(turn.points[near], turn.times[near], back=True)
     return near[(np.abs(local) < body.size / 2 + MARGIN).all(axis=1)]
