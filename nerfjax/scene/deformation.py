@@ -46,7 +46,7 @@ class Deformation(NamedTuple):
             for place, size in zip(places, LATTICE, strict=True)
         )
         shares = (x[..., None, None] * y[..., None, :, None] * z[..., None, None, :]).reshape(*x.shape[:2], -1)
-        changes = jnp.einsum("bsv,bvc->cbs", shares, vertices).reshape(4, -1)
+        changes = (shares * jnp.moveaxis(vertices, -1, 0)[:, :, None]).sum(axis=-1).reshape(4, -1)
         changes = jnp.pad(changes, [(0, 0), (pool.size - changes.shape[1], 0)])
         return pool.updated(
             means=slots.means + changes[:3], opacity_logits=slots.opacity_logits + FADE_PER_METRE * changes[3]

@@ -52,7 +52,7 @@ class Sky(NamedTuple):
             nearness = self.ground.nearness(origin, rays)
             on_ground = self.ground.color_at(origin + rays / jnp.maximum(nearness, 1e-6)[..., None])
             colors, seen = jnp.where(nearness[..., None] > 0, on_ground, colors), seen * (nearness == 0)
-        return Behind(*(jax.image.resize(x, (*size[::-1], *x.shape[2:]), "linear") for x in (colors, nearness, seen)))
+        return Behind(*(_enlarged(x, camera.height, camera.width) for x in (colors, nearness, seen)))
 
     def look_up(self, rays: Values) -> Array:
         """Colours along unit vectors [..., 3] in the level axes."""
@@ -65,6 +65,17 @@ class Sky(NamedTuple):
         """Black, with no ground."""
         ground = self.ground and self.ground._replace(heights=jnp.where(shown, self.ground.heights, -1e9))
         return self._replace(texture=shown * self.texture, ground=ground)
+
+
+def _enlarged(image: Array, *size: int) -> Array:
+    """As `jax.image.resize` does it, but for its matrix products, which XLA would take many seconds to tune."""
+    for axis, length in enumerate(size):
+        last = image.shape[axis] - 1
+        places = ((np.arange(length) + 0.5) * (last + 1) / length - 0.5).clip(0, last)
+        before, share = places.astype(np.int32), np.float32(places % 1).reshape(-1, *[1] * (image.ndim - axis - 1))
+        near, far = (jnp.take(image, x, axis, mode="clip") for x in (before, before + 1))
+        image = near + share * (far - near)
+    return image
 
 
 def _along(grid: Array, rays: Values) -> Array:
