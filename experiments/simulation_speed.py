@@ -30,12 +30,14 @@ VARIED = {
 }
 
 
-def per_second(simulator: Simulator, sensors: Sequence[str]) -> float:
+def per_second(simulator: Simulator, sensors: Sequence[str], *, posed: bool = False) -> float:
     """Through `step`, as a policy calls it: each result is complete, on the device, before the next is asked for."""
+    times, egos = simulator.times.tolist(), simulator.ego.at(simulator.times)
+    actors = [{x.id: x.trajectory.at(moment) for x in simulator.actors if x.is_present(moment)} for moment in times]
 
     def drive_once() -> None:
-        for moment in simulator.times.tolist():
-            seen = simulator.step(moment, sensors=sensors)
+        for moment, ego, boxes in zip(times, egos, actors, strict=True):
+            seen = simulator.step(moment, ego if posed else None, sensors=sensors, actors=boxes if posed else None)
             jax.block_until_ready([x[1:] for x in (*seen.cameras.values(), *seen.lidars.values())])
 
     drive_once()  # compiles, and grows the buffers
@@ -63,6 +65,7 @@ def main(_: list[str]) -> None:
         "cameras": [f"{camera.width}x{camera.height}" for camera in rig.cameras.values()],
         "lidars": [f"{lidar.beams}x{lidar.columns}" for lidar in rig.lidars.values()],
         "frames_per_second": per_second(simulator, [*rig.cameras]),
+        "frames_per_second_all_posed": per_second(simulator, [*rig.cameras], posed=True),
         "sweeps_per_second": per_second(simulator, [*rig.lidars]),
     }
     print(json.dumps(rates), flush=True)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from nerfjax.data.drive import Actor, ActorId
 from nerfjax.geometry import poses
@@ -78,7 +77,6 @@ def annotate(
     for (name, picture), world_from_box in zip(pictures.items(), shot, strict=True):
         sightings[name], clear = _sightings(actors, world_from_box, *picture)
         seen |= clear
-    echoes = {name: np.bincount(_places(actors, x).ravel(), minlength=len(actors) + 1) for name, x in sweeps.items()}
     return {
         actor.id: Label(
             actor,
@@ -87,7 +85,7 @@ def annotate(
             origin(actor),
             float(seen[i].mean()),
             {name: x[i] for name, x in sightings.items() if i in x},
-            {name: int(counts[i + 1]) for name, counts in echoes.items()},
+            {name: int(np.count_nonzero(x == actor.instance)) for name, x in sweeps.items()},
         )
         for i, actor in enumerate(actors)
     }
@@ -119,24 +117,22 @@ def _sightings(
     actors: Sequence[Actor], world_from_box: np.ndarray, camera: Camera, depth: np.ndarray, instances: np.ndarray
 ) -> tuple[dict[int, Sighting], np.ndarray]:
     """By place among the actors; and [actors, points] which of a grid through each box the camera sees."""
-    sizes, places = np.array([x.size for x in actors]), _places(actors, instances)
-    shares, edges = outlines(camera, sizes, world_from_box)
-    areas, sightings, clear = ndimage.find_objects(places, len(actors)), {}, np.zeros((len(actors), len(_GRID)), bool)
+    shares, edges = outlines(camera, np.array([x.size for x in actors]), world_from_box)
+    sightings, clear = {}, np.zeros((len(actors), len(_GRID)), bool)
     for i in np.flatnonzero(shares).tolist():
-        outline = tuple(edges[i].round(2).tolist())
-        if not areas[i]:
+        outline, own = tuple(edges[i].round(2).tolist()), instances == actors[i].instance
+        if not (pixels := int(np.count_nonzero(own))):
             sightings[i] = Sighting(outline, None, 0, 0.0, 1.0)
             continue
-        inside, clear[i] = _lines_of_sight(camera, world_from_box[i], sizes[i], depth, places, i + 1)
-        rows, columns = areas[i]
-        box, pixels = (columns.start, rows.start, columns.stop, rows.stop), int((places[areas[i]] == i + 1).sum())
-        occluded = 1 - clear[i].sum() / inside.sum() if inside.any() else 0
-        sightings[i] = Sighting(outline, box, pixels, float(clear[i].mean()), float(occluded))
+        inside, clear[i] = _lines_of_sight(camera, world_from_box[i], actors[i].size, depth, own)
+        (left, right), (top, bottom) = (np.flatnonzero(own.any(axis))[[0, -1]].tolist() for axis in (0, 1))
+        occluded = float(1 - clear[i].sum() / inside.sum()) if inside.any() else 0.0
+        sightings[i] = Sighting(outline, (left, top, right + 1, bottom + 1), pixels, float(clear[i].mean()), occluded)
     return sightings, clear
 
 
 def _lines_of_sight(
-    camera: Camera, world_from_box: np.ndarray, size: np.ndarray, depth: np.ndarray, places: np.ndarray, own: int
+    camera: Camera, world_from_box: np.ndarray, size: np.ndarray, depth: np.ndarray, own: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Whether each point of the grid is in the picture, and whether nothing else lies before the box there too."""
     points, bounds = _GRID * _BODY * size, np.outer((-0.5, 0.5), _BODY * size)
@@ -145,14 +141,5 @@ def _lines_of_sight(
     columns, rows = np.where(inside[:, None], pixels, 0).astype(int).T
     origin = np.asarray(poses.transform(poses.invert(world_from_box), camera.position))
     front, surface = depths * np.nan_to_num(crossing(bounds, origin, points)[0], nan=1), depth[rows, columns]
-    hidden = (places[rows, columns] != own) & (surface > 0) & (surface < (1 - _CLEAR_SHARE) * front - _CLEAR_METRES)
+    hidden = ~own[rows, columns] & (surface > 0) & (surface < (1 - _CLEAR_SHARE) * front - _CLEAR_METRES)
     return inside, inside & ~hidden
-
-
-def _places(actors: Sequence[Actor], instances: np.ndarray) -> np.ndarray:
-    """Instances, which may be any size, as places among the actors, counted from 1."""
-    values, places, held = np.array([x.instance for x in actors]), np.zeros(instances.shape, np.int32), instances > 0
-    order = np.argsort(values)
-    found = order[np.searchsorted(values[order], instances[held]).clip(max=len(values) - 1)]
-    places[held] = np.where(values[found] == instances[held], found + 1, 0)
-    return places

@@ -176,4 +176,4 @@ def _are_plain(places: Sequence[np.ndarray], speeds: Sequence[np.ndarray]) -> bo
         return False
     axes = stacked[..., :3]
     rigid = np.abs(axes.mT @ axes - np.eye(3)).max() < 1e-5 and (np.linalg.det(axes[:, :3]) > 0).all()
-    return bool(rigid and (stacked[:, 3, 3] == 1).all() and np.isfinite(speeds).all())
+    return bool(rigid and (stacked[:, 3, 3] == 1).all() and np.isfinite(np.array(speeds)).all())

@@ -47,7 +47,7 @@ class Schedule(NamedTuple):
 
 def schedules(rig: Rig, edits: Edits, times: np.ndarray) -> dict[tuple[str, str], Schedule]:
     """By kind and name. A LiDAR with a phase gives every turn; without one, its rate is only how fast it turns."""
-    zero, usual = float(times[0]), float(np.ptp(times)) / (len(times) - 1) if len(times) > 1 else Lidar.period
+    zero, usual = float(times[0]), float(np.ptp(times)) / (len(times) - 1) if len(times) > 1 else float(Lidar.period)
     own = {
         ("cameras", name): Schedule(zero + (x.phase or 0), 1 / x.rate if x.rate else usual)
         for name, x in edits.cameras.items()

@@ -215,7 +215,8 @@ class Simulator:
     def _firings(self, sensors: Sensors | None, time: float, since: float) -> list[tuple[_Sensor, float]]:
         """The sensors to render, each with the time at which it last fired."""
         if isinstance(sensors, Mapping):
-            cameras, lidars = ({k: x for k, x in sensors.items() if isinstance(x, kind)} for kind in (Camera, Lidar))
+            cameras = {name: x for name, x in sensors.items() if isinstance(x, Camera)}
+            lidars = {name: x for name, x in sensors.items() if isinstance(x, Lidar)}
             if len(cameras) + len(lidars) < len(sensors):
                 raise InputError("each of your own sensors must be a Camera or a Lidar")
             return [(x, time) for x in _Sensor.all_of(Rig(cameras, lidars), self._entropy)]

@@ -82,7 +82,9 @@ class Traffic:
 
     def _copy(self, pool: GaussianPool, start: Any, stop: Any) -> Slots:
         first = jnp.minimum(start, pool.size - self.spare_slots)
-        slots = Slots(*(jax.lax.dynamic_slice_in_dim(x, first, self.spare_slots, axis=-1) for x in pool.slots[:6]))
+        slots = jax.tree.map(
+            lambda x: jax.lax.dynamic_slice_in_dim(x, first, self.spare_slots, -1), Slots(*pool.slots[:6])
+        )
         index = first + jnp.arange(self.spare_slots)
         return GaussianPool(slots).killed((index < start) | (index >= stop)).slots
 
@@ -161,10 +163,7 @@ def stage(drive: Drive, road: Road, props: Props, edits: Edits, until: float, ev
         raise InputError("spares are copies of actors or obstacles, and there are none. Add an obstacle")
 
     to_model, shown, spares = drive.to_model, [node.shown() for node in nodes], edits.spares
-    recorded = drive.model.graph.pool.slots[:4]
-    own = [
-        Slots(*(x[..., start:stop] for x in recorded), None) for start, stop in [*spans[: len(drive.actors)], *cloned]
-    ]
+    recorded = [_extent(drive.model.graph.pool.slots, slice(*x)) for x in [*spans[: len(drive.actors)], *cloned]]
     still = Trajectory.from_poses(np.zeros(1), np.eye(4)[None])
     paths = [to_model.trajectory(node.actor.trajectory.mounted(node.box_from_slots)) for node in nodes]
     lifetimes = [(-np.inf, np.inf), *(x.lifetime if x else _NEVER for x in shown), *[_NEVER] * spares]
@@ -173,7 +172,7 @@ def stage(drive: Drive, road: Road, props: Props, edits: Edits, until: float, ev
         np.array(lifetimes) - to_model.epoch,
         np.array([0, *(node.actor.instance for node in nodes), *[0] * spares], np.int32),
         np.array([moves.times, *(node.clock for node in nodes), *[moves.times] * spares]) - to_model.epoch,
-        np.array([np.zeros(3), *map(_extent, [*own, *obstacles]), *np.zeros((spares, 3))]),
+        np.array([np.zeros(3), *recorded, *map(_extent, obstacles), *np.zeros((spares, 3))]),
         tuple(obstacles),
         Overrides.none(len(lifetimes), spares),
         tuple(cloned),
@@ -199,8 +198,9 @@ def stage(drive: Drive, road: Road, props: Props, edits: Edits, until: float, ev
     )
 
 
-def _extent(slots: Slots) -> np.ndarray:
-    return np.abs(np.asarray(slots.means)[:, np.asarray(slots.opacity_logits) > FAINTEST_LOGIT]).max(axis=1, initial=0)
+def _extent(slots: Slots, span: slice = slice(None)) -> np.ndarray:
+    means, logits = np.asarray(slots.means)[:, span], np.asarray(slots.opacity_logits)[span]
+    return np.abs(means[:, logits > FAINTEST_LOGIT]).max(axis=1, initial=0)
 
 
 def _frame_times(recorded: np.ndarray, edits: Edits) -> np.ndarray:

@@ -5,7 +5,7 @@ Once such an event has happened, its edit is rewritten in plain times and places
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,8 +25,10 @@ Driven = dict[ActorId, tuple[np.ndarray, np.ndarray] | None]
 
 
 class _Event(NamedTuple):
+    """`kind` is the key that makes it: "when" or "relative_to"."""
+
     body: ActorId
-    kind: Literal["when", "relative_to"]
+    kind: str
 
 
 class _Happened(NamedTuple):
@@ -94,7 +96,7 @@ class Director:
             edit = self._cued(event.body)
             time = self._zero + max((edit.start or 0) if isinstance(edit, Obstacle) else 0, 0)
             if time < times[-1] + INSTANT:
-                pose = self._poses(*self._watched(event), np.array(time), times[-1], driven)
+                pose = self._poses(edit.relative_to, np.array(time), times[-1], driven)
                 yield event, _Happened(time, self.staging.road.place_of(pose[:3, 3]))
 
     def _is_met(self, event: _Event, times: np.ndarray, driven: Driven) -> np.ndarray:
