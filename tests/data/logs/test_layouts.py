@@ -132,7 +132,12 @@ def edit(change):
         ("nuscenes", "*/ego_pose.json", edit(lambda x: x[1:]), r"ego_pose\.json: it lacks the record"),
         ("nuscenes", "*/sample_data.json", cut, r"sample_data\.json: not valid JSON"),
         ("nuscenes", "*/sample_annotation.json", edit(lambda x: [x[0] | {"size": None}]), "sample_annotation"),
-        ("nuscenes", "*/sensor.json", edit(lambda x: [{"token": y["token"]} for y in x]), "has no 'channel'"),
+        (
+            "nuscenes",
+            "*/sensor.json",
+            edit(lambda x: [{"token": y["token"]} for y in x]),
+            r"sensor\.json: the channel of",
+        ),
         ("nuscenes", "*/*.jpg", lambda file: file.unlink(), "photos are missing, such as .*jpg"),
         ("pandaset", "lidar/03.pkl.gz", cut, r"03\.pkl\.gz: not a whole pickle"),
         ("pandaset", "camera/*/poses.json", edit(lambda x: x[1:]), r"poses\.json: it has 6 poses, for the 7"),
@@ -155,7 +160,6 @@ def test_the_street_trains_in_each_layout_and_its_tracks_keep_their_names(layout
     named = [dataclasses.replace(x, id=f"track-{x.id}") for x in street.actors]
     capture = load_capture(written(layout, tmp_path / "log", dataclasses.replace(street, actors=named)))
     run = nerfjax.train(capture, tmp_path / "run", nerfjax.TrainConfig(steps=60), nerfjax.DriveConfig(max_splats=4000))
-    print(layout, run.evaluate()["psnr"])
-    assert run.evaluate()["psnr"] > 18
+    assert run.evaluate()["psnr"] > 21
     simulator = nerfjax.Simulator(run, {"actors": [{"id": "track-0", "remove": True}]})
     assert sorted(x.id for x in simulator.actors) == [x.id for x in named[1:]]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nerfjax.data.checks import finite
 from nerfjax.data.formats.blame import reading_fields
 from nerfjax.data.formats.drive_log import DriveLog
 from nerfjax.data.formats.nuscenes.tables import Record, Tables
@@ -37,9 +38,7 @@ def read(source: Path) -> DriveLog | None:
     if not (folders := _table_folders(place)):
         return None
     tables, scene = _choose(place, folders, None if place == source else source.name.rpartition(":")[2])
-    with reading_fields(tables.folder):
-        recording = _Scene(tables, scene).recording()
-    return recording.log()
+    return _Scene(tables, scene).recording().log()
 
 
 def _table_folders(place: Path) -> list[Path]:
@@ -75,12 +74,14 @@ class _Scene:
         self.stamps = {x["token"]: _time(x) for x in tables.where("sample", "scene_token", {scene["token"]})}
         self.data = tables.where("sample_data", "sample_token", self.stamps)
         if not self.data:
-            raise InputError(f"sample.json and sample_data.json list nothing of the scene {scene.get('name')!r}")
+            raise InputError(f"{tables.file('sample_data')}: it lists nothing of the scene {scene.get('name')!r}")
         self.calibrations = tables.by_token("calibrated_sensor", {x["calibrated_sensor_token"] for x in self.data})
         self.sensors = tables.by_token("sensor", {x["sensor_token"] for x in self.calibrations.values()})
         logged = tables.by_token("ego_pose", {x["ego_pose_token"] for x in self.data})
         with reading_fields(tables.file("ego_pose")):
             self.world_from_ego = dict(zip(logged, _poses([*logged.values()]), strict=True))
+        with reading_fields(tables.file("calibrated_sensor")):
+            self.mounts = dict(zip(self.calibrations, _poses([*self.calibrations.values()]), strict=True))
 
     def recording(self) -> Recording:
         channels = collections.defaultdict(list)
@@ -88,7 +89,7 @@ class _Scene:
             channels[self._calibration(record)["sensor_token"]].append(record)
         cameras, lidars, used, unused = {}, {}, [], []
         for token, sensor in sorted(self.sensors.items(), key=lambda item: item[1]["channel"] != "CAM_FRONT"):
-            name, records = str(sensor["channel"]), channels[token]
+            name, records = sensor["channel"], channels[token]
             if sensor["modality"] == "camera":
                 cameras[name] = self._camera(name, records)
             elif sensor["modality"] == "lidar" and not (_is_lyfts(records[0]) and name.startswith("LIDAR_FRONT")):
@@ -97,10 +98,12 @@ class _Scene:
                 unused.append(name)
                 continue
             used += records
+        if not cameras:
+            raise InputError(f"{self.tables.file('sample_data')}: it lists no photos of the scene")
         if unused:
             self.notes.append(f"Not used: {', '.join(sorted(unused))}.")
         # Lyft stamps all of a sample's poses with the LiDAR's time, though each is of its own sensor's.
-        world_from_ego = np.array([self.world_from_ego[x["ego_pose_token"]] for x in used]).reshape(-1, 4, 4)
+        world_from_ego = np.array([self.world_from_ego[x["ego_pose_token"]] for x in used])
         ego, boxes = ego_through(np.array([*map(_time, used)]), world_from_ego), self._boxes()
         return Recording("nuscenes", self.root, ego, cameras, lidars, boxes, self.tables.read, self.notes)
 
@@ -110,8 +113,12 @@ class _Scene:
 
     def _camera(self, name: str, records: Sequence[Record]) -> CameraLog:
         calibration, files = self._calibration(records[0]), [*map(self._file, records)]
-        (fx, _, cx), (_, fy, cy), _ = calibration["camera_intrinsic"]
-        mount, size = _poses([calibration])[0], (records[0].get("width"), records[0].get("height"))
+        with reading_fields(self.tables.file("calibrated_sensor")):
+            matrix = finite(f"camera_intrinsic of {name}", np.array(calibration["camera_intrinsic"], float), (3, 3))
+        with reading_fields(self.tables.file("sample_data")):
+            size = [int(records[0].get(key) or 0) for key in ("width", "height")]
+        (fx, _, cx), (_, fy, cy), _ = matrix
+        mount = self.mounts[calibration["token"]]
         width, height = size if all(size) else next(map(image_size, filter(Path.is_file, files)), (1, 1))
         photos = [
             Photo(file, _time(x), self.world_from_ego[x["ego_pose_token"]] @ mount)
@@ -122,7 +129,7 @@ class _Scene:
 
     def _lidar(self, records: Sequence[Record]) -> LidarLog:
         """A turn of nuScenes' LiDAR begins along its own -x, and one of Lyft's towards the vehicle's back."""
-        mount, step = _poses([self._calibration(records[0])])[0], np.diff([*map(_time, records)])
+        mount, step = self.mounts[records[0]["calibrated_sensor_token"]], np.diff([*map(_time, records)])
         period = float(np.median(step)) if len(step) and np.median(step) < _SLOWEST_TURN else _PERIOD
         facing = mount
         if _is_lyfts(records[0]):
@@ -145,7 +152,7 @@ class _Scene:
         instances = self.tables.by_token("instance", {x["instance_token"] for x in boxes})
         categories = self.tables.by_token("category", {x["category_token"] for x in instances.values()})
         tracks = {
-            token: (str(x.get("track_id", token)), str(categories[x["category_token"]]["name"]))
+            token: (str(x.get("track_id", token)), categories[x["category_token"]]["name"])
             for token, x in instances.items()
         }
         with reading_fields(self.tables.file("sample_annotation")):

@@ -1,9 +1,11 @@
 """nuScenes' tables: JSON lists of records that refer to one another by token."""
 
 import json
+import math
 import mmap
 import re
 from collections.abc import Collection
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,19 @@ from nerfjax.runtime.errors import InputError
 Record = dict[str, Any]
 
 _WHOLE = 2**24  # bytes. A larger table is searched, not parsed: the trainval split's are 2.5 GB, for 850 scenes
-_LONGEST_RECORD = 2**12
+_LONGEST_RECORD = 2**16
+_FIELDS: dict[str, dict[str, type]] = {
+    "calibrated_sensor": {"sensor_token": str},
+    "category": {"name": str},
+    "instance": {"category_token": str},
+    "sample": {"scene_token": str, "timestamp": Real},
+    "sample_annotation": {"sample_token": str, "instance_token": str},
+    "sample_data": {
+        **dict.fromkeys(("sample_token", "calibrated_sensor_token", "ego_pose_token", "filename"), str),
+        "timestamp": Real,
+    },
+    "sensor": {"channel": str, "modality": str},
+}
 
 
 class Tables:
@@ -29,23 +43,35 @@ class Tables:
     def whole(self, table: str) -> list[Record]:
         self.read.append(file := self.file(table))
         records = read_json(file)
-        if not (isinstance(records, list) and all(isinstance(x, dict) and "token" in x for x in records)):
-            raise InputError(f"{file}: it must be a list of records, each with a token")
-        return records
+        if not (isinstance(records, list) and all(isinstance(x, dict) for x in records)):
+            raise InputError(f"{file}: it must be a list of records")
+        with blaming(file):
+            return _checked(table, records)
 
     def where(self, table: str, key: str, tokens: Collection[str]) -> list[Record]:
         """The records whose `key` is one of `tokens`."""
         with blaming(file := self.file(table)):
             if file.stat().st_size > _WHOLE:
                 self.read.append(file)
-                return _search(file, key, tokens)
-        return [record for record in self.whole(table) if record.get(key) in tokens]
+                return _checked(table, _search(file, key, tokens))
+        return [record for record in self.whole(table) if record[key] in tokens]
 
     def by_token(self, table: str, tokens: Collection[str]) -> dict[str, Record]:
         records = {record["token"]: record for record in self.where(table, "token", tokens)}
         if missing := {*tokens} - records.keys():
             raise InputError(f"{self.file(table)}: it lacks the record {min(missing)!r}, to which another table refers")
         return records
+
+
+def _checked(table: str, records: list[Record]) -> list[Record]:
+    for key, kind in {"token": str, **_FIELDS.get(table, {})}.items():
+        for record in records:
+            if not isinstance(value := record.get(key), kind) or (
+                isinstance(value, float) and not math.isfinite(value)
+            ):
+                wanted = "text" if kind is str else "a number"
+                raise InputError(f"the {key} of record {record.get('token')!r} must be {wanted}, not {value!r}")
+    return records
 
 
 def _search(file: Path, key: str, tokens: Collection[str]) -> list[Record]:

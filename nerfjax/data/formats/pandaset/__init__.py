@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from nerfjax.data.checks import finite
 from nerfjax.data.formats.blame import blaming, reading_fields
 from nerfjax.data.formats.drive_log import DriveLog
 from nerfjax.data.formats.json_file import read_json
@@ -41,7 +42,7 @@ class _Stream(NamedTuple):
     def of(cls, folder: Path, suffix: str, is_own: Callable[[Path], bool]) -> Self:
         times, places = read_json(folder / "timestamps.json"), read_json(folder / "poses.json")
         with reading_fields(folder / "timestamps.json"):
-            times = np.array([*map(float, times)])
+            times = finite("times", np.array(times, float), (len(times),))
         with reading_fields(folder / "poses.json"):
             if len(places) != len(times) or not places:
                 raise InputError(f"it has {len(places)} poses, for the {len(times)} times of timestamps.json")
