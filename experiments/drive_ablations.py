@@ -36,8 +36,8 @@ def without(part: str, config: DriveConfig) -> DriveConfig:
 
 def score(drive: Drive, street: Street, capture: Capture) -> dict[str, float]:
     """PSNR is over all the pixels of its kind, and depth error is their median."""
-    moving = [actor.id + 1 for actor in street.actors if not is_parked(actor)]
-    walking = [actor.id + 1 for actor in street.actors if actor.deforming]
+    moving = [actor.instance for actor in street.actors if not is_parked(actor)]
+    walking = [actor.instance for actor in street.actors if actor.deforming]
     squares, instances, depth_errors, pose_errors = [], [], [], []
     for frame in capture.held_out_frames:
         true, camera = street.true_camera(frame), drive.refined(frame.camera)

@@ -212,7 +212,7 @@ class Actor:
         return (np.abs(local) <= self.size / 2 + margin).all(axis=-1) & np.asarray(self.is_present(times))
 
 
-def poses_during(ego: Trajectory, ego_from_lidar: Values, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def poses_during(ego: Trajectory, ego_from_lidar: Values, times: Values) -> tuple[np.ndarray, np.ndarray]:
     """A LiDAR's poses in the world, and which of them it has at each of `times`."""
     moments, moment = np.unique(times.round(_TIME_DECIMALS), return_inverse=True)
     return np.asarray(poses.compose(ego.at(moments), ego_from_lidar)), moment

@@ -13,6 +13,7 @@ from nerfjax.data.formats.recording import CameraLog, Photo, Recording, ego_thro
 from nerfjax.data.formats.recording.sweeps import Cloud, LidarLog, Turn
 from nerfjax.data.formats.recording.tracks import Box
 from nerfjax.geometry import poses
+from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.runtime.environment import import_extra
 from nerfjax.runtime.errors import InputError
@@ -59,7 +60,7 @@ def _cameras(root: Path, mounts: dict[str, np.ndarray], ego: Trajectory, notes: 
             raise InputError(f"{root / 'calibration'}: the calibration of {name!r} is missing")
         *intrinsics, width, height = calibrations[name]
         files = _by_time(filter(is_image, folder.iterdir()), ego, notes)
-        places = poses.compose(ego.at(np.array([*files.values()])), mounts[name])
+        places = np.asarray(ego.at(np.array([*files.values()]))) @ mounts[name]
         photos = [Photo(*timed, place) for timed, place in zip(files.items(), places, strict=True)]
         share = _VEHICLE_ROWS.get((name, height), 0) / max(height, 1)
         cameras[name] = CameraLog(pinhole(mounts[name], intrinsics, width, height), photos, share)
@@ -83,7 +84,7 @@ def _lidars(root: Path, mounts: dict[str, np.ndarray], ego: Trajectory, notes: l
     }
 
 
-def _cloud(file: Path, world_from_ego: np.ndarray, lasers: range) -> Cloud:
+def _cloud(file: Path, world_from_ego: Values, lasers: range) -> Cloud:
     rings, *columns = _columns(file, "laser_number", "x", "y", "z", "intensity", "offset_ns")
     own = (lasers.start <= rings) & (rings < lasers.stop)
     *xyz, intensities, offsets = (column[own].astype(float) for column in columns)
@@ -98,7 +99,7 @@ def _boxes(file: Path, ego: Trajectory) -> list[Box]:
     with blaming(file):
         names = "track_uuid", "category", "timestamp_ns", "length_m", "width_m", "height_m", *_POSE
         tracks, labels, stamps, *parts = _columns(file, *names)
-        places, sizes = poses.compose(ego.at(stamps / 1e9), _poses(parts[3:])), np.column_stack(parts[:3])
+        places, sizes = np.asarray(ego.at(stamps / 1e9)) @ _poses(parts[3:]), np.column_stack(parts[:3])
     return [*map(Box, map(str, tracks), map(str, labels), stamps / 1e9, places, sizes)]
 
 

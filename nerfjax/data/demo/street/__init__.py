@@ -159,7 +159,7 @@ class Street:
                 box_from_world = poses.invert(actor.trajectory.at(moments))[:, None]
                 unit_from_world.append(np.array([*map(layout.placements, bodies)]) @ box_from_world)
                 parts += bodies[1]
-                instances += [actor.id + 1] * len(bodies[1])
+                instances += [actor.instance] * len(bodies[1])
         placements = _moving(np.concatenate(unit_from_world, axis=1))
         return jax.device_put(Solids.of(parts, placements, instances, self.config.sky))
 

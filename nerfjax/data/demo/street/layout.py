@@ -84,7 +84,7 @@ def scenery(length: float, white_walls: bool) -> Iterator[Part]:
 
 def body(actor: Actor, time: float) -> Iterator[Part]:
     """In the frame of its box. Its colours follow from its id."""
-    paint = _PAINTS[actor.id % len(_PAINTS)]
+    paint = _PAINTS[(actor.instance - 1) % len(_PAINTS)]
     if actor.deforming:
         return _walker(time - float(actor.trajectory.times[0]))
     return _car(paint, *(actor.size / 2))

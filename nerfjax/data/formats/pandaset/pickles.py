@@ -85,7 +85,7 @@ def _array(call: _Call) -> np.ndarray:
     match call.name:
         case "_reconstruct":
             _, shape, dtype, is_fortran, data = call.state
-            order = "F" if is_fortran else "C"
+            order: Any = "F" if is_fortran else "C"
         case "_frombuffer":
             data, dtype, shape, order = call.arguments[:4]
         case "__pyx_unpickle_NDArrayBacked":  # pandas' own strings

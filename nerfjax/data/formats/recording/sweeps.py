@@ -13,6 +13,7 @@ from nerfjax.data.formats.blame import blaming
 from nerfjax.data.formats.drive_log import frame_numbers
 from nerfjax.data.lidar_grid import measured, spin_of
 from nerfjax.geometry import poses
+from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.lidar import Lidar
 from nerfjax.geometry.trajectory import Trajectory
 
@@ -119,5 +120,5 @@ def _as_measured(cloud: Cloud, mounted: Lidar, ego: Trajectory, stamp: float, la
     return Returns(points[kept], intensities, delays[kept], None if cloud.rings is None else cloud.rings[kept])
 
 
-def _implied_delays(lidar: Lidar, points: np.ndarray) -> np.ndarray:
+def _implied_delays(lidar: Lidar, points: Values) -> np.ndarray:
     return np.asarray(lidar.delays(np.arctan2(points[:, 1], points[:, 0])))
