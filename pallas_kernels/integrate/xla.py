@@ -15,6 +15,7 @@ def integrate(thickness: Array, channels: list[Array], bounds: Array, longest: i
     weighted = (
         jnp.stack([*channels, jnp.ones_like(transmittance)], axis=1) * (transmittance * -jnp.expm1(-thickness))[:, None]
     )
+    ray = jnp.where(is_sample, ray, len(bounds) - 1)  # Dropped. Or all the padding would queue to add zero to one ray.
     return jax.ops.segment_sum(weighted, ray, len(bounds) - 1, indices_are_sorted=True).T, transmittance
 
 
