@@ -18,18 +18,18 @@ WIDTH, BATCH, CLASSES, STEPS = 256 * args.scale, 256 * args.scale**2, 10, 120
 
 
 def loss(model: eqx.nn.MLP, x: jax.Array, labels: jax.Array) -> jax.Array:
-    return optax.softmax_cross_entropy_with_integer_labels(jax.vmap(model)(x), labels).mean()
+    return optax.softmax_cross_entropy_with_integer_labels(jax.vmap(eqx.combine(model, static))(x), labels).mean()
 
 
-@eqx.filter_jit
+@jax.jit
 def train_step(model: eqx.nn.MLP, state: Any, x: jax.Array, labels: jax.Array) -> tuple[eqx.nn.MLP, Any]:
-    updates, state = optimizer.update(eqx.filter_grad(loss)(model, x, labels), state)
+    updates, state = optimizer.update(jax.grad(loss)(model, x, labels), state)
     return eqx.apply_updates(model, updates), state
 
 
-@eqx.filter_jit
+@jax.jit
 def predict(model: eqx.nn.MLP, x: jax.Array) -> jax.Array:
-    return jax.vmap(model)(x).argmax(-1)
+    return jax.vmap(eqx.combine(model, static))(x).argmax(-1)
 
 
 @jax.jit
@@ -48,9 +48,10 @@ def evaluate() -> np.ndarray | jax.Array:
     return confusion
 
 
-model, optimizer = eqx.nn.MLP(WIDTH, CLASSES, WIDTH, 3, jax.nn.gelu, key=jax.random.key(1)), optax.adam(1e-3)
+model, static = eqx.partition(eqx.nn.MLP(WIDTH, CLASSES, WIDTH, 3, jax.nn.gelu, key=jax.random.key(1)), eqx.is_array)
+optimizer = optax.adam(1e-3)
 batches = [(x, jnp.argmax(x[:, :CLASSES], -1)) for x in jax.random.normal(jax.random.key(0), (6, BATCH, WIDTH))]
-model, state = train_step(model, optimizer.init(eqx.filter(model, eqx.is_array)), *batches[0])
+model, state = train_step(model, optimizer.init(model), *batches[0])
 scores = [jax.block_until_ready(evaluate())]
 began = time.perf_counter()
 for step in range(STEPS):

@@ -24,20 +24,20 @@ def log_speed(t: jax.Array, speed: jax.Array) -> None:
 
 
 def field(t: jax.Array, points: jax.Array, net: eqx.nn.MLP) -> jax.Array:
-    velocity = jax.vmap(net)(points)
+    velocity = jax.vmap(eqx.combine(net, static))(points)
     if args.fault:
         jax.debug.callback(log_speed, t, jnp.abs(velocity).max())
     return velocity
 
 
-@eqx.filter_jit
+@jax.jit
 def flow(net: eqx.nn.MLP, points: jax.Array) -> jax.Array:
     controller = diffrax.PIDController(rtol=1e-3, atol=1e-3)
     term, solver = diffrax.ODETerm(field), diffrax.Tsit5()
     return diffrax.diffeqsolve(term, solver, 0, 1, 0.1, points, net, stepsize_controller=controller).ys[-1]
 
 
-net = eqx.nn.MLP(16, 16, WIDTH, 3, jnp.tanh, key=jax.random.key(0))
+net, static = eqx.partition(eqx.nn.MLP(16, 16, WIDTH, 3, jnp.tanh, key=jax.random.key(0)), eqx.is_array)
 points = jax.random.normal(jax.random.key(1), (POINTS, 16))
 flow(net, points).block_until_ready()
 began = time.perf_counter()

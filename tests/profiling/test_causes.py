@@ -158,6 +158,13 @@ def test_a_gpu_that_leaves_queued_work_alone_is_shared(capture):
     assert kinds(capture.report()) == ["shared_gpu"]
 
 
+def test_a_machine_short_of_cores_is_mentioned_if_the_gpu_waits_for_the_host(capture):
+    for step in range(40):
+        capture.kernel("step", 4 * step, 2)
+    assert not capture.report({"host_load": 0.9})["missing"]
+    assert "7.5 times its cores" in capture.report({"host_load": 7.5})["missing"][0]
+
+
 def test_a_gpu_that_was_busy_before_the_command_is_shared(capture):
     for step in range(40):
         capture.kernel("step", 2 * step, 2)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
 from nerfjax.profiling.analysis.diagnosis.busy import computing
-from nerfjax.profiling.analysis.diagnosis.findings import Finding
+from nerfjax.profiling.analysis.diagnosis.findings import Cause, Finding
 from nerfjax.profiling.analysis.diagnosis.gaps import Gap
 from nerfjax.profiling.analysis.diagnosis.verdict import NOTABLE, diagnose, verdict
 from nerfjax.profiling.analysis.memory import Memory, memory_of
@@ -24,6 +24,7 @@ from nerfjax.profiling.readers.timeline import SECOND, Timeline
 
 _HOUR = 3600
 _HOST_ROWS = 12
+_WAITS_FOR_A_CORE = (Cause.LAUNCH_OVERHEAD, Cause.DATA_STARVATION, Cause.OCCASIONAL_STALL)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,6 +102,11 @@ def analyse(
     ran = {x.operation.file: x.operation.function for device in warm.devices for x in device.activities}
     findings = diagnose(warm, gaps, kernels, products, context.loads_before)
     missing = [*context.missing, *whole.missing, *host.missing, *mismatches, *_fused_away(programs, ran, stages)]
+    if whole.on_gpu and context.host_load > 1 and any(found.kind in _WAITS_FOR_A_CORE for found in findings):
+        missing.append(
+            f"The machine had work for {context.host_load:.1f} times its cores, so the host may have been waiting "
+            "for one. If that work was not this command's, capture again when the machine is quiet."
+        )
 
     cost = None
     if price_per_hour is not None and steps.seconds and context.total_steps:

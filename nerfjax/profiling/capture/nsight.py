@@ -31,6 +31,10 @@ NSYS_FLAGS = (
 )
 LAUNCHES_A_KERNEL = 4
 _LAST_LINES = 10
+_NOT_IMPORTED = (
+    "If it names VmTidToPidInfo, the machine gave one id to two threads meanwhile: capture again when fewer are being "
+    "started. If not, run `nerfjax doctor`"
+)
 INSTALL = "`conda install -c conda-forge nsight-compute` brings both nsys and ncu."
 
 
@@ -114,7 +118,7 @@ def record_timeline(nsys: Path, command: Sequence[str], out: Path, span: Span, v
     if export.exists():
         return export
     if not was_imported:
-        raise InputError(f"{out}: nsys could not import its own capture. Run `nerfjax doctor`")
+        raise InputError(f"{out}: nsys could not import its own capture. {_NOT_IMPORTED}")
     cause = "never called cuProfilerStart. Leave out --marked" if span.marked else "ended too soon. Lower --delay"
     raise InputError(f"{out}: nsys captured nothing, as when the command {cause}")
 

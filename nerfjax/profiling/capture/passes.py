@@ -147,4 +147,5 @@ def _add_to_context(out: Path, missing: list[str], loads: list[float]) -> None:
     path = out / "context.json"
     context = json.loads(path.read_bytes()) if path.exists() else {}
     context["missing"] = [*context.get("missing", []), *missing]
+    context["host_load"] = os.getloadavg()[0] / (os.cpu_count() or 1)
     outputs.write_json(path, context | ({"loads_before": loads} if loads else {}), indent=None)

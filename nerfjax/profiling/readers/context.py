@@ -18,6 +18,7 @@ class Context:
         conditions: whatever must be equal for two captures to be compared fairly.
         workload: numbers, or lists of them, that describe the data.
         loads_before: the share of its time that each GPU was working just before the command began.
+        host_load: the machine's load average for each core, when the command ended.
         missing: sentences on what could not be captured, each with its fix.
     """
 
@@ -26,6 +27,7 @@ class Context:
     conditions: dict[str, Any] = dataclasses.field(default_factory=dict)
     workload: dict[str, float | list[float]] = dataclasses.field(default_factory=dict)
     loads_before: list[float] = dataclasses.field(default_factory=list)
+    host_load: float = 0
     missing: list[str] = dataclasses.field(default_factory=list)
 
 
@@ -65,5 +67,6 @@ _RULES = {
         lambda value: isinstance(value, dict) and all(map(_is_measure, value.values())),
     ),
     "loads_before": ("a list of numbers", lambda value: isinstance(value, list) and _is_measure(value)),
+    "host_load": ("a number", lambda value: isinstance(value, int | float)),
     "missing": ("a list of sentences", lambda value: isinstance(value, list)),
 }

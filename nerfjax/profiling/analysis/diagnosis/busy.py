@@ -1,17 +1,22 @@
 """Work that keeps a device busy and gets nothing done: copies, waits in collectives, and time given to others."""
 
+import statistics
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from nerfjax.profiling.analysis.diagnosis.findings import Cause, Finding, finding
+from nerfjax.profiling.analysis.diagnosis.gaps import SHORTEST_TIME_SLICE
 from nerfjax.profiling.intervals import Coverage
 from nerfjax.profiling.readers.hlo import CALLBACK
-from nerfjax.profiling.readers.timeline import Activity, Timeline, longest
+from nerfjax.profiling.readers.timeline import Activity, Kind, Timeline, longest
 from nerfjax.profiling.units import count, nanoseconds, percent, quantity
 
 WORTH_FIXING = 0.1
 """As a share of the time. Some copying and exchange is needed, so this is higher than for a gap."""
 SHARED_LOAD = 0.1
 """A GPU that worked for this share of its time before the command began has another user."""
+MANY_KERNELS = 8
+"""A few kernels may be slow now and then for their data's sake, but not this many."""
 
 
 def diagnose_device(warm: Timeline, load_before: float) -> Iterator[Finding]:
@@ -37,6 +42,29 @@ def diagnose_device(warm: Timeline, load_before: float) -> Iterator[Finding]:
             "and the other's turns count as this program's kernels or gaps."
         )
         yield finding(Cause.SHARED_GPU, evidence, load_before / (1 + load_before), variant="seen")
+    elif warm.on_gpu:
+        yield from _interruptions(warm)
+
+
+def _interruptions(warm: Timeline) -> Iterator[Finding]:
+    """Another process's turn on the GPU looks like a long run of whichever kernel it interrupts."""
+    lengths = defaultdict(list)
+    for x in warm.activities:
+        if x.kind is Kind.KERNEL and not x.is_collective:
+            lengths[x.name, x.operation.file, x.operation.name, x.blocks].append(x.duration)
+    delays = defaultdict(list)
+    for (name, *_), times in lengths.items():
+        usual = statistics.median_low(times)
+        for time in times:
+            if time - usual > max(SHORTEST_TIME_SLICE, 2 * usual):
+                delays[name].append(time - usual)
+    lost, times_lost = sum(map(sum, delays.values())), sum(map(len, delays.values()))
+    if len(delays) >= MANY_KERNELS and lost >= WORTH_FIXING * warm.duration:
+        evidence = (
+            f"{times_lost:,} launches, of {len(delays)} different kernels, each take about "
+            f"{nanoseconds(lost / times_lost)} longer than they usually do."
+        )
+        yield finding(Cause.SHARED_GPU, evidence, lost / warm.duration)
 
 
 def diagnose_collectives(warm: Timeline, own: Mapping[int, Sequence[Finding]]) -> Iterator[Finding]:

@@ -184,6 +184,10 @@ _VARIANTS = {
     (Cause.SYNC_BLOCKING, "unknown"): (
         f"{_WORDS[Cause.SYNC_BLOCKING][1]} A lax.while_loop also reads its condition back: give it a fixed trip count."
     ),
+    (Cause.SYNC_BLOCKING, "in a library"): (
+        "The wait is inside that library's call. Make the call less often, or do without it: Equinox's filter_jit, for "
+        "one, waits for each result, and jax.jit does not."
+    ),
     (Cause.LAUNCH_OVERHEAD, "in a loop"): (
         "The loop is compiled already, but each turn is launched by itself. Give lax.scan or lax.fori_loop an unroll, "
         "or give each turn more work with jax.vmap."

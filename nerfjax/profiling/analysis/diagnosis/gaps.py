@@ -3,7 +3,7 @@
 import bisect
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -113,8 +113,11 @@ class _Judge:
         self._copying = Coverage(transfer for transfer in transfers if transfer.size >= SMALLEST_BATCH)
         self._dispatching = Coverage(_dispatches(timeline) if timeline.on_gpu else timeline.calls)
         busy = Coverage(timeline.activities)
-        waiting = timeline.host.share(lambda doing: doing.role == "waiting", zip(busy.starts, busy.ends, strict=True))
+        waiting = self._waiting(zip(busy.starts, busy.ends, strict=True))
         self._may_wait = waiting is None or waiting > _LEAST_WAITING
+
+    def _waiting(self, stretches: Iterable[tuple[int, int]]) -> float | None:
+        return self._timeline.host.share(lambda doing: doing.role == "waiting", stretches)
 
     def bulk(self, start: int, end: int) -> list[Activity]:
         return [transfer for transfer in self._transfers.ending(start, end) if transfer.size >= SMALLEST_BATCH]
@@ -163,6 +166,8 @@ class _Judge:
             return Cause.SHARED_GPU if is_sliced else Cause.LAUNCH_OVERHEAD
         # If the host then works for longer than the GPU did, it would fall behind even without the wait.
         if reads and end - reads[-1] < max(SLOWEST_WAKE, burst):
+            return Cause.SYNC_BLOCKING
+        if length < burst and before.launch and (self._waiting([(before.launch.end, start)]) or 0) > 0.5:
             return Cause.SYNC_BLOCKING
         if bulk:
             return Cause.DATA_STARVATION

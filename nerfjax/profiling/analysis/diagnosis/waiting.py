@@ -10,7 +10,6 @@ from nerfjax.profiling.analysis.diagnosis.gaps import SMALLEST_BATCH, Gap
 from nerfjax.profiling.intervals import Coverage
 from nerfjax.profiling.readers.hlo import Control
 from nerfjax.profiling.readers.host import Doing
-from nerfjax.profiling.readers.source import Source
 from nerfjax.profiling.readers.timeline import Kind, Span, Timeline
 from nerfjax.profiling.units import count, nanoseconds, percent, quantity
 
@@ -60,7 +59,8 @@ def _finding(warm: Timeline, gaps: Sequence[Gap]) -> Finding:
     idle = sum(gap.duration for gap in gaps)
     spent = warm.host.during((gap.start, gap.end) for gap in gaps)
     control = _control(gaps, idle)
-    where = control.source if control else _culprit(cause, warm, spent)
+    culprit = _culprit(cause, warm, spent)
+    where = control.source if control else culprit and culprit.where
     if cause in (Cause.RECOMPILATION, Cause.SHARED_GPU, Cause.HOST_CONTROL_FLOW):
         host = ""
     else:
@@ -72,7 +72,7 @@ def _finding(warm: Timeline, gaps: Sequence[Gap]) -> Finding:
         f"{count(len(gaps), 'gap')} of {nanoseconds(idle / len(gaps))} on average.",
         _signature(cause, warm, control),
         f"The long ones come every {statistics.mode(periods)} steps." if periods else "",
-        f"It waits in {where}." if where and cause is Cause.SYNC_BLOCKING else "",
+        f"It waits in {culprit}." if culprit and cause is Cause.SYNC_BLOCKING else "",
         host or (_UNSAMPLED if not warm.host.times and variant in ("unknown", "no uploads") else ""),
     )
     return finding(
@@ -98,11 +98,11 @@ def _control(gaps: Sequence[Gap], idle: int) -> Control | None:
     return None if times.pop(None, 0) > idle / 2 else times.most_common(1)[0][0]
 
 
-def _culprit(cause: Cause, timeline: Timeline, spent: Counter[Doing]) -> Source | None:
+def _culprit(cause: Cause, timeline: Timeline, spent: Counter[Doing]) -> Doing | None:
     if cause is Cause.SYNC_BLOCKING:  # The wait comes before the gap.
         spent = timeline.host.during([(timeline.start, timeline.end)])
         spent = Counter({doing: time for doing, time in spent.items() if doing.role == "waiting"})
-    return spent.most_common(1)[0][0].where if spent and cause is not Cause.SHARED_GPU else None
+    return spent.most_common(1)[0][0] if spent and cause is not Cause.SHARED_GPU else None
 
 
 def _variant(cause: Cause, warm: Timeline, gaps: Sequence[Gap], control: Control | None, spent: Counter[Doing]) -> str:
@@ -118,6 +118,9 @@ def _variant(cause: Cause, warm: Timeline, gaps: Sequence[Gap], control: Control
     if cause is Cause.TRANSFER_BOUND:
         return _direction(warm)
     if cause is Cause.SYNC_BLOCKING:
+        culprit = _culprit(cause, warm, spent)
+        if culprit and culprit.within and not culprit.within.endswith((" of jax", " of numpy", " of torch")):
+            return "in a library"
         return "" if warm.host.times or any(activity.operation.function for activity in warm.activities) else "unknown"
     if cause is Cause.DATA_STARVATION:
         uploads = sum(x.kind is Kind.UPLOAD and x.size >= SMALLEST_BATCH for x in warm.activities)
@@ -167,7 +170,10 @@ def _signature(cause: Cause, timeline: Timeline, control: Control | None) -> str
 
 
 def _host_places(spent: Counter[Doing]) -> str:
-    shares = ((doing, time / spent.total()) for doing, time in spent.most_common(_PLACES_NAMED))
+    named = Counter[str]()
+    for doing, time in spent.items():
+        named[str(doing)] += time
+    shares = ((doing, time / spent.total()) for doing, time in named.most_common(_PLACES_NAMED))
     places = [f"{percent(share)} in {doing}" for doing, share in shares if share >= _LEAST_NAMED]
     if spent and not places:
         return "The host's time in the gaps is spread over many lines."
