@@ -140,6 +140,7 @@ def _lines_of_sight(
     inside = ((pixels >= 0) & (pixels < (camera.width, camera.height))).all(axis=1)
     columns, rows = np.where(inside[:, None], pixels, 0).astype(int).T
     origin = np.asarray(poses.transform(poses.invert(world_from_box), camera.position))
-    front, surface = depths * np.nan_to_num(crossing(bounds, origin, points)[0], nan=1), depth[rows, columns]
+    depths, surface = np.abs(depths), np.abs(depth[rows, columns])  # A wide lens sees behind itself.
+    front = depths * np.nan_to_num(crossing(bounds, origin, points)[0], nan=1)
     hidden = ~own[rows, columns] & (surface > 0) & (surface < (1 - _CLEAR_SHARE) * front - _CLEAR_METRES)
     return inside, inside & ~hidden

@@ -73,7 +73,9 @@ def test_a_camera_that_fires_in_only_some_frames_reads_back_with_nothing_amiss(t
 
 def test_a_stereo_rig_needs_only_kitti_s_own_files(tmp_path):
     rig = Rig({"left": camera((1, 0.3, 1.5)), "right": camera((1, -0.3, 1.5))}, {"top": LIDAR})
-    write(tmp_path, rig).truth(1, 0, np.array([[12.5, 300]]), np.array([[8, 0]]), np.array([[True, False]]))
+    write(tmp_path, rig).truth(
+        1, 0, np.array([[12.5, 300, -2, 1e-4, 0]]), np.array([[8, 0]]), np.array([[True, False]])
+    )
     shutil.rmtree(tmp_path / "rig")
     capture = load_capture(tmp_path)
     right = poses.invert(EGO.at(5.0)) @ rig.camera("right", EGO, 5.2).world_from_camera
@@ -85,7 +87,7 @@ def test_a_stereo_rig_needs_only_kitti_s_own_files(tmp_path):
     stored = [
         np.asarray(Image.open(tmp_path / kind / "0003/000000.png")).tolist() for kind in ("depth_03", "instance_03")
     ]
-    assert stored == [[[3200, 65535]], [[8, 0]]]
+    assert stored == [[[3200, 65535, 512, 1, 0]], [[8, 0]]]
 
 
 def test_ids_beyond_a_mask_are_renumbered_in_masks_and_labels_alike(tmp_path):

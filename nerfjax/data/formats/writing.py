@@ -56,8 +56,9 @@ class LogWriter(abc.ABC):
         self._save("image", sensor, number, np.asarray(rgb), self.image_format)
 
     def truth(self, sensor: int, number: int, depth: Values, instances: Values, supported: Values) -> None:
-        """As PNG. A depth that 16 bits cannot hold becomes the largest that they can, so that 0 is only ever sky."""
-        levels = np.rint(np.asarray(depth) * DEPTH_LEVELS_PER_METRE).clip(0, 2**16 - 1)
+        """As PNG. Depths lose their sign, and are cut to what 16 bits hold, so that 0 is only ever sky."""
+        metres = np.abs(np.asarray(depth))
+        levels = np.rint(metres * DEPTH_LEVELS_PER_METRE).clip(metres > 0, 2**16 - 1)
         self._save("depth", sensor, number, levels.astype(np.uint16))
         self._save("instance", sensor, number, self._mask(instances))
         self._save("support", sensor, number, np.asarray(supported))
