@@ -69,7 +69,10 @@ class Study:
         # The step's shapes must stay: the pedestrian's slots, the labels' length, and sweeps, if only blank ones.
         with mock.patch.object(seeding, "_allot", self._allot):
             params, aux = method.init(capture, sample_views(capture, 1), 0)
-        state, tally = initial_state(method, params, aux._replace(labels=self.aux.labels), 0), Tally()
+        state, tally = (
+            initial_state(method, params, aux._replace(labels=self.aux.labels, strays=self.aux.strays), 0),
+            Tally(),
+        )
         extras, blank = method.share_of_extras(capture, Share()), np.full_like(self.sweeps.rays, UNKNOWN)
         extras = extras._replace(sweeps=extras.sweeps or self.sweeps._replace(rays=blank))
         views = Feed(capture, steps=STEPS, downscale=1, seed=0, memory=2**30, extras=extras).views(0)

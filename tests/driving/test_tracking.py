@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import numpy as np
 import pytest
 
@@ -9,21 +10,29 @@ from nerfjax.data.capture import Capture, Frame, Normalization
 from nerfjax.data.demo.street import Street, StreetConfig
 from nerfjax.data.drive import Actor, is_held_out
 from nerfjax.geometry import poses, rotations
+from nerfjax.geometry.lens import project
 from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.methods.drive.config import Parts
 from nerfjax.methods.drive.start.tracking import track
 from nerfjax.methods.drive.start.tracking.merging import merged
 from nerfjax.methods.drive.start.traffic import Traffic
-from nerfjax.methods.drive.sweeps import Measured
+from nerfjax.methods.drive.sweeps import Measured, RangeImages
+from nerfjax.runtime.sharding import Share
 
 STREET = Street.build(StreetConfig(cameras=1, width=16))
 LEADING, BESIDE, ONCOMING, PARKED, WALKER = STREET.actors
 TIMES = STREET.times
 
 
-def sweeps_of(street):
-    rng, numbers = np.random.default_rng(0), [x for x in range(len(street.times)) if not is_held_out(x)]
+def sweeps_of(street, first=0, last=39):
+    rng, numbers = np.random.default_rng(0), [x for x in range(first, last + 1) if not is_held_out(x)]
     return [Measured.of(street.sweep("top", number), street.ego, 0.0, 10**6, rng) for number in numbers]
+
+
+def without(*gone):
+    """They are out of range, since fewer solids would be another program to compile."""
+    actors = [going(actor, 0, 500, 0) if actor in gone else actor for actor in STREET.actors]
+    return dataclasses.replace(STREET, actors=actors)
 
 
 def traffic_of(sweeps, ego=STREET.ego, actors=(), **parts):
@@ -111,7 +120,9 @@ def test_a_vehicle_with_a_new_id_is_there_once(tracks):
 
 def test_a_track_ends_where_the_lidar_sees_through_it_and_a_glimpse_stays_out_of_the_street():
     glimpse = during(LEADING, 19, 21)
-    sweeps = sweeps_of(dataclasses.replace(STREET, actors=[glimpse, during(BESIDE, 8, 28), ONCOMING, PARKED, WALKER]))
+    neither, one = without(LEADING, BESIDE), without(LEADING)
+    parts = (neither, 0, 7), (one, 8, 18), (STREET, 19, 21), (one, 22, 28), (neither, 29, 39)
+    sweeps = [sweep for part in parts for sweep in sweeps_of(*part)]
     traffic = traffic_of(sweeps)
     [beside] = [actor for actor in traffic.actors if off(actor, BESIDE)[20] < 1]
     np.testing.assert_allclose(beside.trajectory.times[[0, -1]], TIMES[[8, 28]])
@@ -125,3 +136,14 @@ def test_a_track_ends_where_the_lidar_sees_through_it_and_a_glimpse_stays_out_of
 
     assert returns_on(glimpse, traffic.sweeps) < 0.05 * returns_on(glimpse, sweeps)
     assert returns_on(PARKED, traffic.sweeps) > 0.95 * returns_on(PARKED, sweeps) > 0
+
+    sweep = STREET.sweep("top", 20)
+    spin, rays = jax.tree.map(lambda x: x[0], RangeImages.of([sweep], STREET.ego, Normalization(), Share()))
+    skipped = np.asarray(jax.jit(traffic.strays.clear_rays)(spin, rays) != rays).any(axis=-1)
+    on_glimpse = STREET.scan(sweep.lidar).instances[:, ::-1].reshape(32, 2, -1).swapaxes(0, 1) == LEADING.instance
+    assert skipped[on_glimpse].mean() > 0.8 and skipped.mean() < 0.02
+    for time, hidden in (2.0, True), (3.0, False):
+        camera = STREET.rig.camera("front", STREET.ego, time).resized(160, 100)
+        clear = np.asarray(jax.jit(traffic.strays.clear_pixels)(camera, 1.0))
+        columns, rows = project(camera, LEADING.trajectory.at(time)[:3, 3])[0].astype(int)
+        assert clear[rows, columns] != hidden and clear.mean() > 0.9

@@ -123,12 +123,16 @@ class DriveMethod(GaussianMethod):
         return per_splat * self.setup.buffered_of(self.config.max_splats) + per_tile * tiles
 
     def sample_batch(self, views: Views, state: TrainState, key: Array) -> Batch:
-        batch = super().sample_batch(views, state, key)
+        batch, strays = super().sample_batch(views, state, key), state.aux.strays
+        if strays:
+            clear = strays.clear_pixels(batch.camera, self.units(state.aux))
+            batch = batch._replace(mask=clear if batch.mask is None else clear & batch.mask)
         if batch.extras.sweeps is None:
             return batch
         spins, rays = batch.extras.sweeps
         sweep, side = jnp.divmod(jax.random.randint(key, (), 0, 2 * len(rays)), 2)
         half = HalfSweep(jax.tree.map(lambda x: x[sweep], spins), 2.0 * side - 1, rays[sweep, side])
+        half = half._replace(rays=strays.clear_rays(half.spin, half.rays)) if strays else half
         return batch._replace(extras=batch.extras._replace(sweeps=half))
 
     def correct_colors(self, view: TrainingView) -> Array:

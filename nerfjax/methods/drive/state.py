@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from nerfjax.gaussians.pool import GaussianPool
 from nerfjax.methods.drive.guides import Guides
+from nerfjax.methods.drive.strays import Strays
 from nerfjax.methods.engine.state import Model, Params
 from nerfjax.scene.corrections import Corrections, Exposure
 from nerfjax.scene.deformation import Deformation
@@ -56,6 +57,7 @@ class DriveAux(NamedTuple):
     sky_seen: Any = None
     ground: Ground | None = None
     photographed: Any = None
+    strays: Strays | None = None
 
 
 def model_of(params: Params, aux: DriveAux) -> Model:

@@ -105,6 +105,7 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, seed: 
         deformation=deformation,
         guides=guides_of(seeds.surveys, chosen, len(frames)),
         sky_seen=sky_seen,
+        strays=traffic.strays,
         ground=seeds.ground,
         photographed=None if photographed.all() else photographed,
     )

@@ -16,6 +16,7 @@ from nerfjax.methods.drive.start.surfaces import voxel_keys
 from nerfjax.methods.drive.start.threads import map_in_threads
 from nerfjax.methods.drive.start.tracking import track
 from nerfjax.methods.drive.start.tracking.merging import Spans, merged
+from nerfjax.methods.drive.strays import Sphere, Strays
 from nerfjax.methods.drive.sweeps import Measured
 from nerfjax.scene.tracks import Paths, Stencils, choose_knots
 
@@ -26,7 +27,7 @@ CLEARLY_MOVING = 1.0
 """Metres a second. A slower box may be standing still under a drifting GPS."""
 BOX_MARGIN, WHEEL_HEIGHT = 0.25, 0.1
 """A point just outside a box is the actor's, unless it is as low as the road."""
-STRAY_VOXEL = 0.3
+STRAY_VOXEL, STRAY_MARGIN = 0.3, 1.0
 
 
 class Traffic(NamedTuple):
@@ -48,6 +49,7 @@ class Traffic(NamedTuple):
     aligned: np.ndarray
     found: Spans
     sweeps: list[Measured]
+    strays: Strays | None
 
     @classmethod
     def of(
@@ -57,7 +59,7 @@ class Traffic(NamedTuple):
         assert capture.ego is not None
         logged_ego = to_model.trajectory(capture.ego)
         actors = [to_model.actor(actor) for actor in capture.actors if parts.actors]
-        thinned, found = [sweep.subset(slice(count)) for sweep in sweeps], Spans()
+        thinned, found, strays = [sweep.subset(slice(count)) for sweep in sweeps], Spans(), None
         observed = [float(frame.camera.time - to_model.epoch) for frame in capture.frames]
         times, learned = choose_knots(observed + [sweep.time for sweep in sweeps], logged_ego.times)
 
@@ -69,9 +71,10 @@ class Traffic(NamedTuple):
         ego = path.corrected(corrections).trajectory(0)
         actors = [_following(actor, path.trajectory(0), ego) for actor in actors]
         if parts.actors and parts.tracking:
-            tracks, places = track(sweeps, ego, level_axes(ego))
+            tracks, places, spheres = track(sweeps, ego, level_axes(ego))
             actors, found = merged(actors, tracks, max((actor.instance for actor in actors), default=0))
             thinned = map_in_threads(lambda *x: _without_strays(*x, actors, ego), thinned, places)
+            strays = Strays.of(_unboxed(spheres, actors, ego, path.trajectory(0)), times)
 
         resting = {actor.id for actor in actors if actor.id not in found and is_parked(actor)}
         actors = sorted((_at_rest(x) if x.id in resting else x for x in actors), key=lambda x: x.deforming)
@@ -82,7 +85,7 @@ class Traffic(NamedTuple):
         present = np.array([np.ones(len(times), bool), *(actor.is_present(times) for actor in actors)])
         stencils = Stencils.of(logged, present & learned & ~parked[:, None])
         aligned = np.pad(corrections, [(0, len(actors)), (0, 0), (0, 0)])
-        return cls(ego, actors, parked, logged, stencils, aligned, found, thinned)
+        return cls(ego, actors, parked, logged, stencils, aligned, found, thinned, strays)
 
     @property
     def lifetimes(self) -> np.ndarray:
@@ -135,6 +138,16 @@ def _without_strays(sweep: Measured, moving: np.ndarray, actors: Sequence[Actor]
     for actor in actors:
         strays = np.delete(strays, points_on(actor, points[strays], sweep.times[strays])[0])
     return sweep.subset(np.delete(np.arange(len(points)), strays))
+
+
+def _unboxed(
+    spheres: Sequence[Sphere], actors: Sequence[Actor], ego: Trajectory, logged_ego: Trajectory
+) -> list[Sphere]:
+    """Those that are no actor's, moved to where the log's own poses put them."""
+    times, centres = np.array([x.time for x in spheres]), np.reshape([x.centre for x in spheres], (-1, 3))
+    boxed = np.any([np.zeros(len(times), bool), *(x.contains(centres, times, STRAY_MARGIN) for x in actors)], axis=0)
+    centres = np.asarray(poses.transform(poses.compose(logged_ego.at(times), poses.invert(ego.at(times))), centres))
+    return [spheres[index]._replace(centre=centres[index]) for index in np.flatnonzero(~boxed)]
 
 
 def _following(actor: Actor, logged_ego: Trajectory, ego: Trajectory) -> Actor:

@@ -4,7 +4,7 @@
 it. `merging` joins those to the log's own boxes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.methods.drive.start.tracking.association import LONGEST_GAP, SLOW, Sighting, Tracker
 from nerfjax.methods.drive.start.tracking.fitting import Body, fit
 from nerfjax.methods.drive.start.tracking.segments import Segments, segment
+from nerfjax.methods.drive.strays import Sphere
 from nerfjax.methods.drive.sweeps import Measured
 
 LEAST_SIGHTINGS, LEAST_SPEED, LEAST_DISTANCE = 5, 0.5, 1.0
@@ -23,6 +24,7 @@ LEAST_MOVING, LEAST_RIGID, LEAST_BOTH = 0.35, 0.5, 1.25
 MOST_PASSED, LEAST_INSIDE = 0.25, 0.6
 """Shares of a body's points that the LiDAR may see through where it is, and of a sighting's that lie in its box."""
 MARGIN = np.array([0.6, 0.3, 0.3])
+STRAY_POINTS, STRAY_MOVING, STRAY_HEIGHT, STRAY_MARGIN = 8, 0.7, 0.4, 0.5
 COASTING = (10, 30, 60), (0.3, 1.0, 4.0)
 """At so many metres from the LiDAR, a lost body goes on for so many seconds. The photos see farther."""
 
@@ -34,23 +36,40 @@ class Track(NamedTuple):
     seen: tuple[float, float]
 
 
-def track(
-    sweeps: Sequence[Measured], ego: Trajectory, level_from_world: np.ndarray
-) -> tuple[list[Track], list[np.ndarray]]:
-    """The tracks, and for each sweep the places of all that moves in it, whether tracked or not."""
+class Findings(NamedTuple):
+    """`moving` has, for each sweep, the places of all that moves in it. `spheres` hold what surely does, untracked."""
+
+    tracks: list[Track]
+    moving: list[np.ndarray]
+    spheres: list[Sphere]
+
+
+def track(sweeps: Sequence[Measured], ego: Trajectory, level_from_world: np.ndarray) -> Findings:
     level = np.asarray(poses.from_parts(level_from_world, np.zeros(3)))
     turns = segment(sweeps, Trajectory.from_poses(ego.times, level @ ego.poses))
-    tracks = []
-    for body in _bodies(turns):
+    tracker, tracks = Tracker(turns), []
+    for body in _bodies(tracker, turns):
         path = _coasted(body, turns)
         path = Trajectory.from_poses(path.times, level.T @ path.poses)
         tracks.append(Track(body._replace(path=path), (float(body.path.times[0]), float(body.path.times[-1]))))
     nearest = [min(turns, key=lambda turn: abs(turn.time - sweep.time), default=None) for sweep in sweeps]
-    return tracks, [x.points[x.moves[x.segments]] @ level_from_world if x else np.zeros((0, 3)) for x in nearest]
+    moving = [x.points[x.moves[x.segments]] @ level_from_world if x else np.zeros((0, 3)) for x in nearest]
+    spheres = [sphere for turn, free in zip(turns, tracker.free, strict=True) for sphere in _strays(turn, free)]
+    return Findings(tracks, moving, [x._replace(centre=x.centre @ level_from_world) for x in spheres])
 
 
-def _bodies(turns: Sequence[Segments]) -> list[Body]:
-    tracker, bodies = Tracker(turns), []
+def _strays(turn: Segments, free: np.ndarray) -> Iterator[Sphere]:
+    """Round each segment that surely moves and has no track, down to the ground."""
+    counts = np.bincount(turn.segments, turn.moving & free)
+    for number in np.flatnonzero((counts >= STRAY_POINTS) & (counts > STRAY_MOVING * np.bincount(turn.segments))):
+        low, high = np.quantile(turn.points[own := turn.segments == number], (0, 1), axis=0)
+        if high[2] - low[2] > STRAY_HEIGHT:
+            low[2] = turn.ground[own].min()
+            yield Sphere(turn.time, (low + high) / 2, float(np.linalg.norm(high - low)) / 2 + STRAY_MARGIN)
+
+
+def _bodies(tracker: Tracker, turns: Sequence[Segments]) -> list[Body]:
+    bodies = []
     for seed in tracker.seeds():
         if found := _confirmed(tracker.follow(*seed), turns):
             body, sightings = found
