@@ -35,9 +35,14 @@ from nerfjax.render import rasterize
 from nerfjax.render.camera import Optics
 from nerfjax.runtime import environment
 from nerfjax.runtime.capacity import capacity_for
+from nerfjax.scene.camera_model import CorrectionsConfig
 from nerfjax.scene.graph import Snapshot
 from nerfjax.training.trainer import Trainer
 from pallas_kernels.project import as_planes
+
+LIKE_GSPLAT = nerfjax.SplatConfig(
+    strategy="mcmc", corrections=CorrectionsConfig(poses=False, focal=False, exposure=False, falloff=False)
+)
 
 DATA = flags.DEFINE_string("data", "demo", "The capture to train on.")
 STEPS = flags.DEFINE_integer("steps", 12_000, "Steps of training.")
@@ -170,9 +175,7 @@ def main(_: list[str]) -> None:
         sys.exit("gsplat needs an NVIDIA GPU, and JAX has none. `nerfjax doctor` says why.")
     logging.set_verbosity(logging.WARNING)  # Orbax has much to say.
     capture, config = nerfjax.load_capture(DATA.value), nerfjax.TrainConfig(steps=STEPS.value, checkpoint_every=0)
-    run = nerfjax.train(
-        capture, OUT.value, config, nerfjax.SplatConfig(), show_progress=False, on_start=train_and_compare
-    )
+    run = nerfjax.train(capture, OUT.value, config, LIKE_GSPLAT, show_progress=False, on_start=train_and_compare)
     scores = run.evaluate(capture)
     print(f"Training reached {scores['psnr']:.2f} dB in {scores['training_seconds']:.1f} s.")
 

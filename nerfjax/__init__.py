@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from nerfjax.gaussians.strategies import Strategy as Strategy
     from nerfjax.gaussians.strategies.by_gradient import ByGradient as ByGradient
     from nerfjax.gaussians.strategies.classic import Classic as Classic
+    from nerfjax.gaussians.strategies.guided import Guided as Guided
     from nerfjax.gaussians.strategies.mcmc import Mcmc as Mcmc
     from nerfjax.geometry.camera import Camera as Camera
     from nerfjax.geometry.lidar import Lidar as Lidar
@@ -62,6 +63,7 @@ _MODULES = {
     "InputError": "runtime.errors",
     "Learned": "methods.engine.extension",
     "Lidar": "geometry.lidar",
+    "Guided": "gaussians.strategies.guided",
     "Mcmc": "gaussians.strategies.mcmc",
     "NerfConfig": "methods.nerf.config",
     "Posed": "simulation.posing",

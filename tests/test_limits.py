@@ -16,6 +16,7 @@ from nerfjax.data.load import load_capture
 from nerfjax.gaussians.formats import usd
 from nerfjax.gaussians.formats.stored import SplatFile
 from nerfjax.gaussians.motion import MovingSplats
+from nerfjax.gaussians.strategies.by_gradient import ByGradient
 from nerfjax.methods.splat.seeding import seed_gaussians
 from nerfjax.runtime import limits
 from nerfjax.runtime.errors import InputError
@@ -110,7 +111,7 @@ def test_twenty_million_seed_points_are_thinned_from_first_to_last(tmp_path):
     write_transforms(tmp_path / "transforms.json", ["a"], ply_file_path="points.ply")
     capture = load_capture(tmp_path)
     (tmp_path / "points.ply").unlink()
-    seeds = seed_gaussians(capture, [], cap=4000, opacity=0.5, seed=0)
+    seeds = seed_gaussians(capture, [], cap=4000, strategy=ByGradient(None), seed=0)
     assert (len(capture.points), len(seeds.means)) == (count, 2001) and np.isfinite(seeds.log_scales).all()
     tenths, _ = np.histogram(capture.normalization.world_points(seeds.means)[:, 0], 10, (0, 10))
     assert tenths.min() > 150

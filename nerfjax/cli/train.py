@@ -103,7 +103,8 @@ def _train(flags: absl_flags.FlagValues, data: str | Path | None) -> tuple[Run, 
         common.warn_if_given(flags, r"window\..*", "without --window.out or `nerfjax profile`")
     if not earlier:
         strategy = flags["splat.strategy"].value
-        common.warn_if_given(flags, rf"splat\.(?!{strategy})(mcmc|classic)\..*", f"with --splat.strategy={strategy}")
+        idle = "mcmc" if strategy == "classic" else "classic"
+        common.warn_if_given(flags, rf"splat\.{idle}\..*", f"with --splat.strategy={strategy}")
     watch = TrainingWindow(window) if window else None
     on_start: Callable[[Trainer], None] | None = watch
     given = {name for name in flags if flags[name].present}

@@ -26,13 +26,13 @@ def steps_of(strategy, implementation):
 
 
 @pytest.mark.parametrize("kernels", ["interpret", pytest.param("pallas", marks=GPU)])
-@pytest.mark.parametrize("strategy", ["mcmc", "classic"], ids=["mcmc", "classic, antialiased and deterministic"])
+@pytest.mark.parametrize("strategy", ["guided", "classic"], ids=["guided", "classic, antialiased and deterministic"])
 def test_the_fused_step_is_the_plain_one(strategy, kernels):
     plain = steps_of(strategy, "xla")
     after, before = assert_learn_the_same(plain, steps_of(strategy, kernels)).params.slots, plain.state.params.slots
     moved = Slots(*((x != y).reshape(-1, 100).any(axis=0) for x, y in zip(after[:5], before[:5], strict=True)))
     assert 0.2 < moved.sh.mean() < 0.8, "colours that are out of view stay as they are"
-    assert moved.opacity_logits[:90].all() == (strategy == "mcmc"), "the prior acts out of view too"
+    assert moved.opacity_logits[:90].all() == (strategy == "guided"), "the prior acts out of view too"
     assert not any(x[90:].any() for x in moved[:5]), "unused slots stay as they are"
 
 
@@ -46,7 +46,7 @@ def drive_steps(implementation):
 
 
 def test_the_recipes_are_fused():
-    assert [steps_of(strategy, "interpret").fused() for strategy in ("mcmc", "classic")] == ["everything"] * 2
+    assert [steps_of(strategy, "interpret").fused() for strategy in ("guided", "classic")] == ["everything"] * 2
     assert drive_steps("interpret").fused() == "harmonics"
 
 
@@ -66,7 +66,7 @@ def test_a_drives_fused_step_is_the_plain_one(kernels, monkeypatch):
 @pytest.mark.parametrize("implementation", ["xla", "interpret", pytest.param("pallas", marks=GPU)])
 @pytest.mark.parametrize("fault", ["overflow", "infinite scale"])
 def test_a_step_that_does_not_count_changes_nothing(implementation, fault):
-    steps = steps_of("mcmc", implementation)
+    steps = steps_of("guided", implementation)
     state, tally = jax.tree.map(np.array, steps.take(1)[0]), Tally()
     if fault == "overflow":
         tally = Tally(peak_demand=np.int32(CAPACITY + 1))

@@ -8,6 +8,7 @@ from nerfjax.gaussians import Gaussians
 from nerfjax.gaussians.pool import GaussianPool, Slots
 from nerfjax.gaussians.strategies.by_gradient import ByGradient
 from nerfjax.gaussians.strategies.classic import Classic, ClassicConfig
+from nerfjax.gaussians.strategies.guided import Guided
 from nerfjax.gaussians.strategies.mcmc import Mcmc, McmcConfig
 from nerfjax.gaussians.strategies.relocation import share_among
 from nerfjax.method import Setup
@@ -81,7 +82,31 @@ def test_classic_clones_splits_and_prunes_within_its_cap():
     assert expit(refined([0, 0, 0, 0], step=300).slots.opacity_logits).max() == pytest.approx(0.01)
 
 
-@pytest.mark.parametrize("strategy", [Mcmc(McmcConfig(), SETUP), Classic(ClassicConfig(), SETUP), ByGradient(SETUP)])
+def test_guided_splits_where_the_picture_is_wrong_and_prunes_what_adds_nothing():
+    refine = jax.jit(Guided(McmcConfig(), SETUP).refine)
+
+    def refined(weights, errors, step=500, opacity=0.5):
+        notes = {"blend_weight": np.float32([*weights, 0]), "blend_error": np.float32([*errors, 0])}
+        pool = pool_of([opacity] * 4, [0.1] * 4, capacity=5, **notes)
+        pool.slots.log_scales[0] = np.log(0.5)  # The rotation takes this axis to y.
+        return refine(pool, step, KEY)
+
+    pool = refined([1e9] * 4, [0, 1e9, 0, 0])
+    assert colors(pool) == [0, 1, 2, 3, 1] and pool.moments["momentum"].tolist() == [1, 0, 1, 1, 0]
+    halves, scales = np.asarray(pool.slots.means)[:, [1, 4]], np.exp(pool.slots.log_scales[:, 4])
+    assert halves.sum(axis=1) == pytest.approx(0) and halves[[0, 2]] == pytest.approx(0, abs=1e-6)
+    assert halves[1, 1] ** 2 + scales[0] ** 2 == pytest.approx(0.5**2) and scales[1:] == pytest.approx(0.1)
+    assert colors(refined([1] * 4, [0.01, 0.01, 1e6, 0.01])) == [0, 1, 2, 3, 2]
+    assert colors(refined([1] * 4, [1e-3] * 4)) == [0, 1, 2, 3], "nothing is wrong, so nothing grows"
+    assert colors(refined([1, 1e-3, 0, 1], [0] * 4)) == [0, 2, 3]
+    assert colors(refined([1, 1e-3, 0, 1], [0] * 4, step=100)) == [0, 1, 2, 3]
+    assert colors(refined([1] * 4, [0] * 4, opacity=0.001)) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "strategy",
+    [Guided(McmcConfig(), SETUP), Mcmc(McmcConfig(), SETUP), Classic(ClassicConfig(), SETUP), ByGradient(SETUP)],
+)
 def test_no_splat_changes_its_node(strategy):
     """The middle node is empty, and stays so."""
     nodes = [pool_of([0.5] * 30, [0.1] * 30, capacity=30).slots for _ in range(3)]

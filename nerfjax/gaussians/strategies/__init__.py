@@ -14,6 +14,7 @@ class Strategy(abc.ABC):
     """Its `observe` and `refine` run under `jit`. With shards, each device's sees only its own slots.
 
     Attributes:
+        random_opacity: in place of `initial_opacity`, for seeds that are scattered at random and so mostly wrong.
         settle_at: the share of the run after which `refine` is no longer called.
         notes: names for `pool.notes`, each a float for every slot that starts at 0.
         gradients: the fields of `Slots` whose gradients `observe` reads. That of "screen" is [2, slots]: the length of
@@ -25,6 +26,7 @@ class Strategy(abc.ABC):
     """
 
     initial_opacity = 0.5
+    random_opacity: float | None = None
     settle_at = 0.85
     notes: tuple[str, ...] = ()
     gradients: tuple[str, ...] = ()

@@ -11,6 +11,7 @@ from jax.scipy.special import logit
 
 from nerfjax.gaussians.pool import MIN_OPACITY, GaussianPool, Slots
 from nerfjax.gaussians.strategies import Strategy
+from nerfjax.gaussians.strategies.relocation import give_free_slots
 from nerfjax.method import Setup
 
 SPLIT_SHRINK = 1.6
@@ -44,7 +45,7 @@ class Classic(Strategy):
         kept = (pool.opacities > MIN_OPACITY) & ~((size > self.config.prune_scale) & (step > reset_interval))
 
         gradient = jnp.where(kept, pool.notes["screen_gradient"] / jnp.maximum(pool.notes["sightings"], 1), 0)
-        source = _give_free_slots(pool, gradient, gradient > self.config.min_gradient, ~kept)
+        source = give_free_slots(pool, gradient, gradient > self.config.min_gradient, ~kept)
         split = ((jnp.bincount(source, length=pool.size) > 1) & (size > self.config.split_scale))[source]
 
         pool = pool.killed(~kept).copied(source)
@@ -57,11 +58,3 @@ class Classic(Strategy):
         )
         zeros = jnp.zeros(pool.size)
         return pool.noted(screen_gradient=zeros, sightings=zeros).without_moments(split | ~kept)
-
-
-def _give_free_slots(pool: GaussianPool, priority: Array, wanting: Array, free: Array) -> Array:
-    """Pairs each node's free slots with its most pressing splats. Returns each slot's source."""
-    before, (first, _) = jnp.cumsum(free) - free, pool.node_bounds()
-    rank = before - before[first]
-    born = free & (rank < pool.node_sums(wanting))
-    return jnp.where(born, pool.order_by(-priority)[first + rank], jnp.arange(pool.size))

@@ -38,7 +38,10 @@ class Mcmc(Strategy):
         return Prior(self.config.opacity_penalty / count, self.config.scale_penalty / count, self.config.noise)
 
     def refine(self, pool: GaussianPool, step: Array, key: Array) -> GaussianPool:
-        """The count grows by the same factor each time, to reach the cap on schedule whatever the run's length."""
-        refinements_left = jnp.maximum((FULL_AT * self.setup.steps - step) / self.interval, 1)
-        pool, _, changed = relocate(pool, pool.opacities, pool.used.mean() ** (1 - 1 / refinements_left), key)
+        pool, _, changed = relocate(pool, pool.opacities, self.open_share(pool, step), key)
         return pool.without_moments(changed)
+
+    def open_share(self, pool: GaussianPool, step: Array) -> Array:
+        """Of the slots. It grows by the same factor each time, to reach 1 on schedule whatever the run's length."""
+        refinements_left = jnp.maximum((FULL_AT * self.setup.steps - step) / self.interval, 1)
+        return pool.used.mean() ** (1 - 1 / refinements_left)

@@ -1,4 +1,4 @@
-"""Turns dead slots into copies of live splats, shrunk and dimmed so that the picture hardly changes."""
+"""Turns dead slots into copies of live splats."""
 
 from typing import NamedTuple
 
@@ -21,7 +21,10 @@ class Relocated(NamedTuple):
 
 
 def relocate(pool: GaussianPool, weights: Array, open_share: Array, key: Array) -> Relocated:
-    """Fills the first `open_share` of each node's slots. Parents come from that node, in proportion to `weights`."""
+    """Fills the first `open_share` of each node's slots. Parents come from that node, in proportion to `weights`.
+
+    They and their copies are shrunk and dimmed, so that the picture hardly changes.
+    """
     opacity, slot, (first, end) = pool.opacities, jnp.arange(pool.size), pool.node_bounds()
     alive = opacity > MIN_OPACITY
 
@@ -41,6 +44,14 @@ def relocate(pool: GaussianPool, weights: Array, open_share: Array, key: Array) 
         log_scales=pool.slots.log_scales + jnp.where(divided, jnp.log(shrink), 0),
     )
     return Relocated(pool.killed(dead).copied(source), born, divided | dead)
+
+
+def give_free_slots(pool: GaussianPool, priority: Array, wanting: Array, free: Array) -> Array:
+    """Pairs each node's free slots with its most pressing splats. Returns each slot's source."""
+    before, (first, _) = jnp.cumsum(free) - free, pool.node_bounds()
+    rank = before - before[first]
+    born = free & (rank < pool.node_sums(wanting))
+    return jnp.where(born, pool.order_by(-priority)[first + rank], jnp.arange(pool.size))
 
 
 def share_among(opacity: Array, copies: Array) -> tuple[Array, Array]:

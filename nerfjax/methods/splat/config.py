@@ -32,13 +32,18 @@ class Rates:
         gentler = {name: getattr(self, name) * math.sqrt(scale) for name in ("quats", "scales", "color", "harmonics")}
         return dataclasses.replace(self, means=self.means * scale, **gentler)
 
+    def before_cooling(self) -> "Rates":
+        """Rates that end near zero can be higher until then."""
+        gains = {"means": 1.5, "quats": 2.2, "scales": 1.7, "harmonics": 2.5}
+        return dataclasses.replace(self, **{name: getattr(self, name) * gain for name, gain in gains.items()})
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SplatConfig:
     """Trains 3D Gaussian splats."""
 
     max_splats: Annotated[int | None, "Cap on splats. Default: by device and capture size."] = None
-    strategy: Annotated[Literal["mcmc", "classic"], "How splats are added, moved and removed."] = "mcmc"
+    strategy: Annotated[Literal["guided", "mcmc", "classic"], "How splats are added, moved and removed."] = "guided"
     sh_degree: Annotated[int, "Degree of the spherical harmonics, 0 to 3."] = 3
     antialiased: Annotated[bool | None, "Dim splats smaller than a pixel. Default: only if start_from does."] = None
     start_from: Annotated[str | None, "A splat file, in the capture's frame, to use in place of its points."] = None
@@ -52,6 +57,6 @@ class SplatConfig:
     def __post_init__(self) -> None:
         if self.start_from is not None:  # Absolute, so that the run's record names the same file from anywhere.
             object.__setattr__(self, "start_from", str(outputs.as_path(self.start_from, "start_from").absolute()))
-        if self.strategy not in ("mcmc", "classic"):
-            raise InputError(f"strategy must be mcmc or classic, not {self.strategy!r}")
+        if self.strategy not in ("guided", "mcmc", "classic"):
+            raise InputError(f"strategy must be guided, mcmc or classic, not {self.strategy!r}")
         check_settings(self, "rates", "mcmc", "classic", "corrections")

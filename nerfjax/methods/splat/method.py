@@ -2,11 +2,12 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
@@ -22,6 +23,7 @@ from nerfjax.gaussians.optimizer import SparseAdam
 from nerfjax.gaussians.pool import GaussianPool, Slots
 from nerfjax.gaussians.strategies import Strategy
 from nerfjax.gaussians.strategies.classic import Classic
+from nerfjax.gaussians.strategies.guided import Guided
 from nerfjax.gaussians.strategies.mcmc import Mcmc
 from nerfjax.geometry.camera import Camera
 from nerfjax.method import Footage, Setup, TrainState
@@ -40,6 +42,8 @@ SH_DEGREE_EVERY = 1 / 30
 """The share of the run after which the next degree of harmonics starts to learn."""
 FINAL_RATE = 0.01
 """Of those that decay, as a share of the first."""
+COOLING, COLDEST = 0.3, 0.02
+"""Over this last share of a guided run, every rate falls evenly, to this much of itself."""
 
 
 class SplatMethod(GaussianMethod):
@@ -61,7 +65,8 @@ class SplatMethod(GaussianMethod):
     @classmethod
     def complete(cls, config: SplatConfig, footage: Footage) -> SplatConfig:
         """More pixels mostly show the same things again, so the cap grows with their square root."""
-        splats = (10 if jax.default_backend() == "cpu" else 100) * math.sqrt(footage.pixels)
+        factor = 10 if jax.default_backend() == "cpu" else 70 if config.strategy == "guided" else 100
+        splats = factor * math.sqrt(footage.pixels)
         cap, antialiased = max(100, int(float(f"{splats:.1g}"))), False
         # A resumed run has both settings, and so needs no file.
         if config.start_from and None in (config.max_splats, config.antialiased):
@@ -71,27 +76,35 @@ class SplatMethod(GaussianMethod):
         return dataclasses.replace(config, max_splats=config.max_splats or cap, antialiased=antialiased)
 
     def make_strategy(self) -> Strategy:
-        config = self.config
-        return Mcmc(config.mcmc, self.setup) if config.strategy == "mcmc" else Classic(config.classic, self.setup)
+        if self.config.strategy == "classic":
+            return Classic(self.config.classic, self.setup)
+        return (Guided if self.config.strategy == "guided" else Mcmc)(self.config.mcmc, self.setup)
 
     def start(self, capture: Capture, samples: Sequence[View], seed: int) -> tuple[Params, Aux]:
         config, cap = self.config, self._cap
         if config.start_from:
             seeds = start_from_file(config.start_from, capture, samples, cap=cap, sh_degree=config.sh_degree)
         else:
-            seeds = seed_gaussians(capture, samples, cap=cap, opacity=self.strategy.initial_opacity, seed=seed)
+            seeds = seed_gaussians(capture, samples, cap=cap, strategy=self.strategy, seed=seed)
         return Params(GaussianPool(Slots.of(seeds, (config.sh_degree + 1) ** 2)).padded(cap).slots), Aux()
 
     def recipe_optimizers(self) -> dict[str, optax.GradientTransformation]:
-        rates = self.config.rates.for_run_of(self.setup.batches)
+        rates, cools = self.config.rates.for_run_of(self.setup.batches), self.config.strategy == "guided"
+        rates, steps = rates.before_cooling() if cools else rates, self.setup.steps
         degrees = np.sqrt(np.arange((self.config.sh_degree + 1) ** 2)).astype(int)[:, None, None]
         by_degree = np.where(degrees == 0, rates.color, rates.harmonics)
+
+        def adam(rate: Callable[[Array], Any]) -> SparseAdam:
+            return SparseAdam(
+                lambda step: rate(step) * (jnp.clip((1 - step / steps) / COOLING, COLDEST, 1) if cools else 1)
+            )
+
         return {
-            "means": SparseAdam(lambda step: rates.means * self._decay(step)),
-            "quats_wxyz": SparseAdam(rates.quats),
-            "log_scales": SparseAdam(rates.scales),
-            "opacity_logits": SparseAdam(rates.opacities),
-            "sh": SparseAdam(lambda step: by_degree * (step >= degrees * SH_DEGREE_EVERY * self.setup.steps)),
+            "means": adam(lambda step: rates.means * self._decay(step)),
+            "quats_wxyz": adam(lambda _: rates.quats),
+            "log_scales": adam(lambda _: rates.scales),
+            "opacity_logits": adam(lambda _: rates.opacities),
+            "sh": adam(lambda step: by_degree * (step >= degrees * SH_DEGREE_EVERY * steps)),
         }
 
     def noise_rate(self, step: Array) -> Array:

@@ -11,6 +11,7 @@ from nerfjax.data.capture import Capture
 from nerfjax.data.feed import shown_pixels
 from nerfjax.data.media.images import View
 from nerfjax.gaussians import SH_DC, Gaussians
+from nerfjax.gaussians.strategies import Strategy
 from nerfjax.geometry import lens, poses
 from nerfjax.geometry.paths import focus_point
 
@@ -23,15 +24,16 @@ SPACING_TO_SCALE = 0.5
 SCALE_RANGE = 1e-4, 0.1
 
 
-def seed_gaussians(capture: Capture, samples: Sequence[View], *, cap: int, opacity: float, seed: int) -> Gaussians:
+def seed_gaussians(capture: Capture, samples: Sequence[View], *, cap: int, strategy: Strategy, seed: int) -> Gaussians:
     """Round Gaussians, in scene coordinates, at the capture's points or else at random in its views."""
-    rng = np.random.default_rng(seed)
+    rng, opacity = np.random.default_rng(seed), strategy.initial_opacity
     if len(capture.points) >= MIN_POINTS:
         chosen = rng.choice(len(capture.points), min(len(capture.points), int(SEED_SHARE * cap) + 1), replace=False)
         means = capture.normalization.points(capture.points[chosen])
         colors = np.full(means.shape, 0.5) if capture.point_colors is None else capture.point_colors[chosen] / 255
     else:
         means, colors = _scatter_in_views(samples, _depth_range(capture, samples), int(RANDOM_SHARE * cap) + 1, rng)
+        opacity = strategy.random_opacity or opacity
         logger.info(
             f"The capture has too few points ({len(capture.points)}): starting from {len(means):,} random ones."
         )
