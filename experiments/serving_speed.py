@@ -21,6 +21,7 @@ from absl import app, flags, logging
 from nerfjax.geometry import poses
 from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.runtime import environment
+from nerfjax.serving import images
 from nerfjax.serving.protocol import SERVICES, grpc, messages, pose_pair
 from nerfjax.serving.scene import Scene
 from nerfjax.serving.server import serving
@@ -89,6 +90,16 @@ def client(address: str, method: str, requests: list[bytes], count: int) -> tupl
     return seconds, pictures
 
 
+def alone(scene: Scene, batch: Any) -> list[list[float]]:
+    """For each camera, with nothing else going on: from the request to pixels on the host, and from those to a JPEG."""
+    moments = []
+    for item in batch.items:
+        began, pixels, drawn = time.perf_counter(), scene.photograph(item.request)(), time.perf_counter()
+        images.jpeg(pixels, images.USUAL_QUALITY)
+        moments.append((began, drawn, time.perf_counter()))
+    return (1e3 * np.diff(moments)).round(1).tolist()
+
+
 def memory() -> tuple[int, int]:
     """The server's MiB, on the host and on the device."""
     host = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
@@ -129,9 +140,11 @@ def main(_: list[str]) -> None:
                 lens=lens,
                 batches_per_second=len(seconds) / sum(seconds),
                 median_and_worst_ms=(1e3 * np.percentile(seconds, [50, 100])).round(1).tolist(),
+                draw_and_encode_ms=alone(scene, messages.BatchRGBRenderRequest.FromString(requests[0])),
                 megabytes_a_batch=sum(map(len, pictures)) / 1e6,
             )
             for camera, picture in zip(CAMERAS, pictures, strict=True) if _PICTURES.value else ():
+                Path(_PICTURES.value).mkdir(parents=True, exist_ok=True)
                 Path(_PICTURES.value, f"{lens}_{camera}.jpg").write_bytes(picture)
 
         began, held, answered = time.perf_counter(), [], 0

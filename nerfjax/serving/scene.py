@@ -33,6 +33,8 @@ MAX_PROGRAMS = 16
 FARTHEST = 10_000.0
 """Metres from the recorded route, at which a sensor is taken to be in another world."""
 
+_USUAL_PIXELS, _MOST_ROOM = 2**19, 4  # Larger pictures start with larger buffers, since each growth is a compilation.
+
 
 class Pixels(NamedTuple):
     rgbx: Array
@@ -90,7 +92,8 @@ class Scene:
         )
         simulator, posed = self._posed(request, frame, camera)
         shape = camera.width, camera.height, camera.lens, len(camera.distortion), np.shape(camera.windshield)
-        finish = self._renderer(simulator, _paint, *shape).start(posed)
+        room = int(np.clip(round(camera.width * camera.height / _USUAL_PIXELS), 1, _MOST_ROOM))
+        finish = self._renderer(simulator, _paint, shape, room).start(posed)
         return lambda: np.asarray(finish().rgbx)
 
     def scan(self, request: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -151,14 +154,16 @@ class Scene:
             posed = actors.posed(request.dynamic_objects, frame)
             return simulator, simulator.request(sensor, frame.middle, pose, velocity, posed)
 
-    def _renderer(self, simulator: Simulator, measure: Callable[..., Any], *shape: Hashable) -> GrowingRenderer:
+    def _renderer(
+        self, simulator: Simulator, measure: Callable[..., Any], shape: Hashable, room: int = 1
+    ) -> GrowingRenderer:
         """Each has a buffer of its own, so that one client's large pictures do not slow another's."""
         with self._lock:
-            if (key := (simulator, *shape)) not in self._renderers:
+            if (key := (simulator, shape)) not in self._renderers:
                 if len(self._renderers) == MAX_PROGRAMS:
                     cause = f"this scene is compiled for {MAX_PROGRAMS} sizes, lenses and LiDARs, which is the limit"
                     raise Refusal("RESOURCE_EXHAUSTED", f"{cause}. Use one of those, or start the server again")
-                self._renderers[key] = simulator.renderer(measure)
+                self._renderers[key] = simulator.renderer(measure, room)
             return self._renderers[key]
 
 

@@ -176,12 +176,15 @@ class Simulator:
         arrays = jax.tree.map(np.float32, sensor), np.uint32(0)
         return self._request(arrays, time, pose, velocity, self._posing(time, actors))
 
-    def renderer(self, measure: Any) -> GrowingRenderer:
-        """Of `measure(model, request, capacity, implementation=)`, such as `sensing.scan`."""
+    def renderer(self, measure: Any, room: int = 1) -> GrowingRenderer:
+        """Of `measure(model, request, capacity, implementation=)`, such as `sensing.scan`.
+
+        Its buffer starts at `room` times the usual size.
+        """
         environment.enable_compilation_cache()
         traffic = self._staging.traffic
         added = sum(len(x.opacity_logits) for x in traffic.obstacles) + self.edits.spares * traffic.spare_slots
-        return self._drive.renderer(measure, added)
+        return self._drive.renderer(measure, added, room)
 
     def origins(self, actor: ActorId, times: Values) -> list[Origin]:
         """What the box of the actor with that id rests on at each of `times`."""
