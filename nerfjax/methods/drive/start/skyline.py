@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-EDGE = 0.07
-"""Of a colour, across three pixels. Clouds are softer."""
+EDGE, COLOR_EDGE = 0.02, 0.06
+"""Second differences, which the shading of a sky or a cloud hardly has: of brightness, and of a noisier channel."""
 LIKENESS = 0.1
 """A pixel this close in colour to the nearest sky may be a gap in a tree."""
 MOST_PARALLAX, MOST_WALL = 0.4, 0.5
 """Shares of a plain region."""
-DEEP_SHADE = 0.35
-"""Of the brightest tenth of what is above the horizon. Anything darker looks plain, whatever it is."""
+SHADE = 0.6
+"""Of the brightest tenth of what is above the horizon. The sky lights the street, so what is darker is in its shade."""
 LEAST_AREA = 0.002
 """Of the photo."""
 _UPRIGHT = np.array([[0, 1, 0]] * 3)
@@ -42,8 +42,7 @@ def skyline(
         returned: whether any return lies there.
         topmost: whether that is as high as the beams reach, so that no ray passed over it and came back with nothing.
     """
-    contrast = ndimage.maximum_filter(colors, (3, 3, 1)) - ndimage.minimum_filter(colors, (3, 3, 1))
-    plain = (contrast.max(axis=-1) < 255 * EDGE) & shown
+    plain = ndimage.binary_opening(~_edges(colors), np.ones((2, 2)), border_value=1) & shown
 
     # Walls are upright: a plain one goes on above the beams until there is an edge.
     runs = ndimage.label(plain, _UPRIGHT)[0]
@@ -54,7 +53,7 @@ def skyline(
     area, is_top = _sums(plain, regions), shown & (shown.cumsum(axis=0) == 1)
     is_open = (regions > 0) & (_sums(is_top, regions) > 0) & (area > LEAST_AREA * plain.size)
     levels = colors.max(axis=-1)
-    is_open &= _sums(levels, regions) > DEEP_SHADE * np.quantile(levels[rise >= min(rise.max(), 0)], 0.9) * area
+    is_open &= _sums(levels, regions) > SHADE * np.quantile(levels[rise >= min(rise.max(), 0)], 0.9) * area
     is_wall = (regions > 0) & (_sums(continued, regions) > MOST_WALL * area)
     sky = is_open & ~is_wall & ~continued & (_sums(parallax, regions) < MOST_PARALLAX * area)
 
@@ -67,6 +66,15 @@ def skyline(
     doubtful = ndimage.maximum_filter(like_sky | (is_open & ~is_wall), 3)
     solid = walled | (measured & ~ndimage.maximum_filter(sky, 5)) | (parallax & ~doubtful)
     return Skyline(sky, solid, like_sky & ~walled, doubtful)
+
+
+def _edges(colors: np.ndarray) -> np.ndarray:
+    """Each difference is averaged along its edge, against noise."""
+    edges, channels = np.zeros(colors.shape[:2], bool), np.moveaxis(colors, -1, 0).astype(np.float32, order="C") / 255
+    for across, along in (1, 2), (2, 1):
+        bends = ndimage.correlate1d(ndimage.correlate1d(channels, [1, -2, 1], across), [0.25, 0.5, 0.25], along)
+        edges |= (np.abs(bends.mean(axis=0)) > EDGE) | (np.abs(bends).max(axis=0) > COLOR_EDGE)
+    return edges
 
 
 def _sums(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
