@@ -8,13 +8,14 @@ import numpy as np
 
 from nerfjax.geometry.padding import middle, padded_camera
 from nerfjax.runtime.capacity import ImageSizes, capacity_for
+from nerfjax.runtime.environment import UNTUNED
 
 
 class GrowingRenderer:
     """Jits `render(scene, sensor, capacity)`, and redoes a view with a larger buffer until its `overflow` is 0."""
 
     def __init__(self, render: Callable[[Any, Any, int], Any], scene: Any, capacity: int) -> None:
-        self._render = jax.jit(render, static_argnums=2)
+        self._render = jax.jit(render, static_argnums=2, compiler_options=UNTUNED)
         self._capacity = capacity_for(capacity)
         self.show(scene)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from PIL import Image
 
@@ -23,6 +24,7 @@ from nerfjax.geometry.up import Up, upright_turns
 from nerfjax.method import Rendering
 from nerfjax.runtime import outputs
 from nerfjax.runtime.capacity import ImageSizes
+from nerfjax.runtime.environment import UNTUNED
 from nerfjax.runtime.errors import InputError
 from nerfjax.tracing import Stage, stage
 from nerfjax.training.config import BACKGROUNDS, TrainConfig
@@ -139,8 +141,13 @@ def _target(view: View, config: TrainConfig) -> np.ndarray:
 
 def _scores(sizes: ImageSizes, image: np.ndarray, target: np.ndarray, mask: np.ndarray) -> dict[str, float | None]:
     size = sizes.holding(mask.shape[1], mask.shape[0])
-    image, target, mask = (padded_image(x, *size) for x in (image, target, mask))
-    return {name: _number(score(image, target, mask)) for name, score in _SCORES.items()}
+    scores = jax.device_get(_all_scores(*(padded_image(x, *size) for x in (image, target, mask))))
+    return {name: _number(score) for name, score in zip(_SCORES, scores, strict=True)}
+
+
+@jax.jit(compiler_options=UNTUNED)
+def _all_scores(image: jax.Array, target: jax.Array, mask: jax.Array) -> list[jax.Array]:
+    return [score(image, target, mask) for score in _SCORES.values()]
 
 
 def _means(views: list[dict[str, Any]]) -> dict[str, Any]:

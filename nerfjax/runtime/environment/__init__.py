@@ -10,6 +10,10 @@ import nerfjax
 from nerfjax.runtime.environment.cache import enable_compilation_cache as enable_compilation_cache
 from nerfjax.runtime.errors import InputError
 
+UNTUNED = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+"""Compiler options for a program whose hot paths are our kernels. Timing variants of each of its other fusions would
+be most of XLA's compilation. Any matrix product goes to cuBLAS, which needs no tuning."""
+
 _LIBRARIES = ("jax", "jaxlib", "optax", "orbax-checkpoint", "numpy")
 
 
