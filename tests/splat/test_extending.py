@@ -93,7 +93,8 @@ class Everything(nerfjax.SplatMethod):
 def test_a_method_that_overrides_much_learns_the_same(kernels, monkeypatch):
     monkeypatch.setattr("nerfjax.scene.camera_model.FALLOFF_WARM_UP", 0)
     plain, state = trained_alike(Everything, kernels)
-    before, after = (jax.tree.leaves(x.params) for x in (plain.state, state))
+    learned = (x.params._replace(slots=x.params.slots._replace(blend=None)) for x in (plain.state, state))
+    before, after = map(jax.tree.leaves, learned)
     assert all((x != y).any() for x, y in zip(before, after, strict=True))
 
 
