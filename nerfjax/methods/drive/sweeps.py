@@ -101,8 +101,7 @@ def _seen_at(sweep: Sweep, ego: Trajectory, returns: Returns, delays: np.ndarray
     """In the LiDAR's axes after each of `delays`; by default, at each return's own time."""
     scan = sweep.scan(ego)
     times = scan.times if delays is None else sweep.lidar.time + delays.astype(np.float64)
-    lidar_from_world = poses.invert(poses.compose(ego.at(times), _mount(sweep, ego)))
-    points = np.asarray(poses.transform(lidar_from_world, scan.points))
+    points = np.asarray(poses.transform(poses.invert(_mount(sweep, ego)), ego.carry(scan.points, times, back=True)))
     return returns._replace(points=points, delays=np.asarray(times - sweep.lidar.time))
 
 

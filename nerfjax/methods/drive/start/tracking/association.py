@@ -1,6 +1,6 @@
 """Follows segments from turn to turn, starting with the clearest sight of anything that moves."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,8 @@ import scipy.spatial
 from nerfjax.methods.drive.start.tracking.segments import MOVING_SHARE, Segments
 
 LEAST_SEED, MOST_TRIES = 5, 3
+STEPS_A_TURN = 64
+"""Bounds the work in a crowd, or where wrong poses make everything seem to move."""
 TOP_SPEED, USUAL_SPEED, ACCELERATION = 40.0, 3.0, 3.0
 JITTER = 0.12
 """Metres by which a sighting may be misplaced."""
@@ -50,17 +52,17 @@ class Tracker:
         self.turns = turns
         self.free = [np.ones(len(turn.points), bool) for turn in turns]
         self._tries = [np.zeros(len(turn.points), np.int8) for turn in turns]
-        self._is_strict = False
+        self._is_strict, self._steps_left = False, STEPS_A_TURN * len(turns)
 
-    def seeds(self) -> list[tuple[int, int]]:
-        """Turns and segments, from that with most moving points to that with fewest."""
+    def seeds(self) -> Iterator[tuple[int, int]]:
+        """Turns and segments, from that with most moving points to that with fewest, while there are steps left."""
         found = [
             (count, index, segment)
             for index, turn in enumerate(self.turns)
             for segment, count in enumerate(np.bincount(turn.segments[turn.moving]).tolist())
             if count >= LEAST_SEED and turn.moves[segment]
         ]
-        return [(index, segment) for _, index, segment in sorted(found, reverse=True)]
+        return (seed[1:] for seed in sorted(found, reverse=True) if self._steps_left > 0)
 
     def follow(self, index: int, segment: int) -> list[Sighting]:
         """In the order of time. There are none if that segment is taken, or has been tried enough."""
@@ -85,6 +87,7 @@ class Tracker:
             elapsed, skipped = self.turns[index].time - self.turns[track[-1].turn].time, abs(index - track[-1].turn) - 1
             if abs(elapsed) > LONGEST_GAP or skipped >= len(track):
                 break
+            self._steps_left -= 1
             if step := self._step(track[-REMEMBERED:], index, elapsed, np.hypot(spread, ACCELERATION * elapsed)):
                 sighting, spread = step
                 track = (

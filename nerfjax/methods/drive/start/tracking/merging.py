@@ -56,11 +56,15 @@ def _is_taken(actor: Actor, times: np.ndarray, others: Sequence[Actor]) -> np.nd
 def _meet(first: Actor, second: Actor, times: np.ndarray) -> np.ndarray:
     """Whether, at each time, they are both there and in one place."""
     present = np.asarray(first.is_present(times) & second.is_present(times))
+    reach = np.maximum(first.size, second.size) / 2 + MARGIN
+    if present.any():
+        apart = first.trajectory.positions_at(times) - second.trajectory.positions_at(times)
+        present &= np.vecdot(apart, apart) < reach @ reach
     if not present.any():
         return present
     one, other = first.trajectory.at(times), second.trajectory.at(times)
     offsets = np.abs(poses.transform(poses.invert(one), other[..., :3, 3]))
-    return present & (offsets < np.maximum(first.size, second.size) / 2 + MARGIN).all(axis=-1)
+    return present & (offsets < reach).all(axis=-1)
 
 
 def _continued(actor: Actor, guide: Actor, others: Sequence[Actor]) -> Actor:
