@@ -5,8 +5,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 NERFJAX_LAYERS = """
-    runtime tracing profiling geometry data losses metrics method gaussians scene render methods training simulation
-    serving benchmark studies viewer cli
+    runtime tracing profiling geometry data losses metrics lpips method gaussians scene render methods training
+    simulation serving benchmark studies viewer cli
 """
 LAYERS = ["pallas_kernels", *(f"nerfjax.{name}" for name in NERFJAX_LAYERS.split())]
 EXEMPT = {"nerfjax.__init__", "nerfjax.__main__"}

@@ -73,6 +73,7 @@ def print_scores(metrics: dict[str, Any], folder: Path) -> None:
 
 def _describe(scores: dict[str, Any], protocol: dict[str, Any]) -> str:
     ssim = "" if scores["ssim"] is None else f", SSIM {scores['ssim']:.4f}"
+    lpips = "" if scores.get("lpips") is None else f", LPIPS {scores['lpips']:.4f}"
     cameras = f" from {', '.join(protocol['cameras'])}" if "cameras" in protocol else ""
     views = f"{scores['views']} held-out views of {' and '.join(protocol['sizes'])}{cameras}"
-    return f"PSNR {scores['psnr']:.2f} dB{ssim} on {views}"
+    return f"PSNR {scores['psnr']:.2f} dB{ssim}{lpips} on {views}"

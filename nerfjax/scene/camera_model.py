@@ -22,6 +22,7 @@ from nerfjax.geometry.arrays import Values, namespace
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.paths import focus_point
 from nerfjax.method import Render, Rendering
+from nerfjax.runtime.errors import InputError
 
 SHIFT, TURN, ZOOM, GAINS, COLUMNS = slice(0, 3), slice(3, 6), slice(6, 7), slice(7, 10), 10
 """A photo's correction: a shift and a rotation vector in its camera's axes; logs of gains on focal length and RGB."""
@@ -32,6 +33,7 @@ LEAST_TURN, LEAST_ZOOM, LEAST_GAIN, LEAST_FALLOFF = 1e-3, 0.01, 0.025, 0.2
 COARSE_FOCAL = 200
 """In pixels. A shorter one cannot resolve `LEAST_TURN`, so its pose is learned in larger units."""
 FALLOFF_RATE, FALLOFF_WARM_UP = 1e-2, 0.15
+RAYS_RATE = 6
 GROWTH, SHRINKAGE = 1.5, 0.5
 NEIGHBOURS = 2, 6, 18
 
@@ -46,6 +48,11 @@ class CorrectionsConfig:
     falloff: Annotated[bool, "Learn how the lens darkens away from its axis."] = True
     pose_rate: Annotated[float, "First step of poses and focal lengths, in radians."] = 2.5e-3
     exposure_rate: Annotated[float, "First step of exposure and white balance, as a log gain."] = 0.07
+
+    def __post_init__(self) -> None:
+        for name in ("pose_rate", "exposure_rate"):
+            if not 0 <= (rate := getattr(self, name)) <= 1:
+                raise InputError(f"corrections.{name} must be from 0 to 1, not {rate}")
 
     @property
     def moves_cameras(self) -> bool:
@@ -105,12 +112,18 @@ def start(capture: Capture, downscale: int) -> tuple[np.ndarray, np.ndarray, Vie
     return np.zeros((len(cameras), COLUMNS), np.float32), np.zeros(2, np.float32), Viewpoints.of(cameras)
 
 
-def optimizers(config: CorrectionsConfig, steps: int, rate_gain: float) -> dict[str, optax.GradientTransformation]:
-    falloff = SparseAdam(
-        lambda step: config.falloff * FALLOFF_RATE * 0.01 ** (step / steps) * (step >= FALLOFF_WARM_UP * steps)
-    )
+def optimizers(
+    config: CorrectionsConfig, steps: int, rate_gain: float, by_rays: bool = False
+) -> dict[str, optax.GradientTransformation]:
+    """A step sees one whole photo, or `by_rays` a few pixels of every photo, whose noise needs averaging."""
+
+    def adam(rate: Any, warm_up: float) -> SparseAdam:
+        return SparseAdam(lambda step: rate * 0.01 ** (step / steps) * (step >= warm_up * steps))
+
+    photos = adam(config.rates * RAYS_RATE / steps**0.5, WARM_UP) if by_rays else _rprop(config.rates, steps)
+    falloff = adam(config.falloff * FALLOFF_RATE, FALLOFF_WARM_UP)
     both = {
-        "photos": _on_trial(_rprop(config.rates, steps), _needed, steps),
+        "photos": _on_trial(photos, _needed, steps),
         "falloff": _on_trial(falloff, lambda x: x.sum() < -LEAST_FALLOFF, steps),
     }
     return {name: optax.chain(x, optax.scale(1 / rate_gain)) for name, x in both.items()}

@@ -42,6 +42,7 @@ def _splats(run: Result) -> int | None:
 MEASURES = (
     Measure("psnr", "PSNR (dB)", 2, _metric("psnr")),
     Measure("ssim", "SSIM", 4, _metric("ssim")),
+    Measure("lpips", "LPIPS", 4, _metric("lpips")),
     Measure("actors_psnr", "Actors (dB)", 2, _metric("regions", "actors", "psnr")),
     Measure("moving_actors_psnr", "Moving actors (dB)", 2, _metric("regions", "moving_actors", "psnr")),
     Measure("median_depth_error", "LiDAR error (m)", 3, _metric("lidar", "median_depth_error")),

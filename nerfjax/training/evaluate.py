@@ -21,6 +21,7 @@ from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.lens import is_ideal
 from nerfjax.geometry.padding import padded_image
 from nerfjax.geometry.up import Up, upright_turns
+from nerfjax.lpips import Lpips
 from nerfjax.method import Rendering
 from nerfjax.runtime import outputs
 from nerfjax.runtime.capacity import ImageSizes
@@ -46,6 +47,7 @@ def score_views(
     regions: Callable[[Camera], dict[str, np.ndarray]] = lambda _: {},
     *,
     undistorted: bool = False,
+    lpips: Lpips | None = None,
 ) -> dict[str, Any]:
     """Means are None where no view has a score."""
     frames, downscale = capture.held_out_frames, config.downscale
@@ -58,6 +60,8 @@ def score_views(
             image, target = np.nan_to_num(render(view.camera).rgb), _target(view, config)
             mask = np.ones(target.shape[:2], bool) if view.mask is None else view.mask
             per_view.append({"image": frame.name} | _scores(sizes, image, target, mask))
+            if lpips:  # Unpadded, since padding would change it.
+                per_view[-1]["lpips"] = _number(lpips(image, target, mask))
             for region, within in regions(view.camera).items():
                 by_region[region] += [_scores(sizes, image, target, mask & within)] if (mask & within).any() else []
             draw(frame, target, image)
@@ -75,7 +79,10 @@ def score_views(
     if capture.rig:
         protocol["cameras"] = [name for i, name in enumerate(capture.rig.cameras) if i in {x.sensor for x in cameras}]
     apart = {"regions": {region: _means(scores) for region, scores in by_region.items()}} if by_region else {}
-    return _means(per_view) | apart | {"protocol": protocol, "per_view": per_view}
+    perceptual = {"lpips": _mean([view["lpips"] for view in per_view])} if lpips else {}
+    if lpips:
+        protocol["lpips"] = "version 0.1 on VGG-16, from images scaled to [-1, 1]"
+    return _means(per_view) | perceptual | apart | {"protocol": protocol, "per_view": per_view}
 
 
 @contextlib.contextmanager

@@ -18,6 +18,7 @@ from nerfjax.gaussians.formats.spz import SpzAxes
 from nerfjax.gaussians.formats.stored import SplatFile
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.up import Up
+from nerfjax.lpips import Lpips
 from nerfjax.method import Render, Rendering
 from nerfjax.render.renderer import AnySizeRenderer
 from nerfjax.runtime import environment, outputs
@@ -129,12 +130,16 @@ class Run:
             path, splats, actors, side_files, crop=crop, upright=upright, spz_axes=spz_axes, inputs=self.inputs()
         )
 
-    def evaluate(self, capture: Capture | outputs.Pathlike | None = None) -> dict[str, Any]:
+    def evaluate(
+        self, capture: Capture | outputs.Pathlike | None = None, *, lpips: bool | outputs.Pathlike = False
+    ) -> dict[str, Any]:
         """Scores the held-out views, and writes `metrics.json`, which it returns, and `pictures/`.
 
         Args:
             capture: the run's own, or the place to which it has moved.
+            lpips: also score that, with weights from their usual places, or from the folder that this names.
         """
+        network = None if lpips is False else Lpips.load(None if lpips is True else outputs.as_path(lpips, "lpips"))
         if not isinstance(capture, Capture):
             capture = self._record.load_capture(capture)
         capture, config = self._record.recognise(capture, self.folder), self._record.config
@@ -143,7 +148,9 @@ class Run:
         # Neither is replaced until both are written.
         with outputs.file(self.folder / METRICS) as partial, drawing(capture, config, self.up, self.folder) as draw:
             render = functools.partial(self.render, as_photo=True)
-            scores = score_views(render, capture, config, draw, regions, undistorted=self._record.undistorted)
+            scores = score_views(
+                render, capture, config, draw, regions, undistorted=self._record.undistorted, lpips=network
+            )
             more = self._method.more_scores(*self._model, capture, self.render, config.downscale)
             metrics = dataclasses.asdict(self._history) | how | more | scores
             with outputs.writing(self.folder / METRICS):

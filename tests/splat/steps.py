@@ -54,7 +54,8 @@ class Steps:
     def of(cls, method_type, implementation, deterministic=False, **settings):
         setup, capture = Setup(60, implementation, (1, 0.5, 0), deterministic), photos()
         method = method_type(method_type.config_type(**SETTINGS | settings), setup)
-        feed = Feed(capture, steps=60, downscale=1, seed=0, memory=1e9, extras=method.share_of_extras(capture, Share()))
+        extras = method.share_of_extras(capture, Share())
+        feed = Feed(capture, steps=60, downscale=1, seed=0, memory=1e9, keep_lenses=True, extras=extras)
         return cls(method, jax.device_get(initial_state(method, *model_of(method, capture), seed=0)), feed.views(0))
 
     @functools.cached_property

@@ -7,6 +7,7 @@ import pytest
 import nerfjax
 from nerfjax.data.media.images import load_view
 from nerfjax.geometry import poses
+from tests.splat import steps
 
 SIZE, RIM = 48, np.radians(95)
 FOCAL = SIZE / 2 / RIM
@@ -75,3 +76,17 @@ def test_splats_on_the_axis_and_at_the_camera_have_finite_gradients():
     gradients = jax.jit(jax.grad(lambda *x: nerfjax.render_gaussians(*x).rgb.sum(), (0, 1)))(gaussians, camera)
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(gradients))
     assert gradients[0].opacity_logits[4] > 0
+
+
+@pytest.mark.slow
+def test_the_fused_step_learns_the_same_through_a_lens(monkeypatch):
+    def photos(plain=steps.photos):
+        bent = {"lens": "fisheye", "distortion": np.full(8, 0.01)}
+        return nerfjax.Capture(
+            [dataclasses.replace(x, camera=dataclasses.replace(x.camera, **bent)) for x in plain().frames]
+        )
+
+    monkeypatch.setattr(steps, "photos", photos)
+    plain, fused = (steps.Steps.of(nerfjax.SplatMethod, name) for name in ("xla", "interpret"))
+    assert (fused.views.cameras.lens, fused.fused()) == ("fisheye", "everything")
+    steps.assert_learn_the_same(plain, fused)

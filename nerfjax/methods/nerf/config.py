@@ -4,6 +4,7 @@ import dataclasses
 from typing import Annotated, Any, Literal
 
 from nerfjax.runtime.errors import InputError
+from nerfjax.scene.camera_model import CorrectionsConfig
 from pallas_kernels.march import STEP_COUNTS
 from pallas_kernels.mlp import WIDTHS
 
@@ -25,6 +26,7 @@ class NerfConfig:
     finest_resolution: Annotated[int | None, "Cells along a side of the finest level."] = None
     rate: Annotated[float | None, "Adam's learning rate at its peak."] = None
     distortion_weight: Annotated[float, "Weight of the distortion loss, in unbounded scenes."] = 0.003
+    corrections: CorrectionsConfig = CorrectionsConfig()
 
     def __post_init__(self) -> None:
         if self.field not in ("hash", "frequency"):
@@ -66,6 +68,7 @@ class Settings:
     finest_resolution: int
     rate: float
     distortion_weight: float
+    corrections: CorrectionsConfig
 
 
 def with_defaults(config: NerfConfig, *, transparent: bool, on_cpu: bool) -> NerfConfig:

@@ -1,5 +1,6 @@
 """NeRF as a `Method`."""
 
+import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,14 +17,17 @@ from nerfjax.data.capture import Capture
 from nerfjax.data.feed import Views
 from nerfjax.data.media.images import View
 from nerfjax.geometry.camera import Camera
-from nerfjax.method import Arrays, Footage, Measures, Method, Rendering, Setup, TrainState
+from nerfjax.method import Arrays, Footage, Measures, Method, Render, Rendering, Setup, TrainState
 from nerfjax.methods.nerf.clearance import free_distance, sample_points
 from nerfjax.methods.nerf.coarse_to_fine import CoarseToFine
 from nerfjax.methods.nerf.config import NerfConfig, Settings, with_defaults
 from nerfjax.methods.nerf.marched import Marched
 from nerfjax.methods.nerf.model import Shade
+from nerfjax.methods.nerf.photos import Sampled
 from nerfjax.methods.nerf.volume import Volume, on_lattice, place_volume, rays_through
 from nerfjax.runtime.errors import InputError
+from nerfjax.scene import camera_model
+from nerfjax.scene.camera_model import Viewpoints
 from nerfjax.tracing import Stage, stage
 from pallas_kernels.marching import Rays
 
@@ -41,6 +45,7 @@ class Batch(NamedTuple):
     background: Array
     valid: Array
     key: Array
+    sampled: Sampled
 
 
 class NerfMethod(Method):
@@ -73,7 +78,11 @@ class NerfMethod(Method):
         points = capture.normalization.points(sample_points(capture))
         volume = place_volume(samples, self.settings.unbounded, radius, near, free_distance(capture), points)
         cameras = [capture.normalization.camera(frame.camera) for frame in capture.frames]
-        return {"field": self.model.init_params(seed)}, self.model.init_aux(cameras, volume) | volume._asdict()
+        params, aux = {"field": self.model.init_params(seed)}, self.model.init_aux(cameras, volume) | volume._asdict()
+        if self.settings.corrections.any:
+            params["photos"], params["falloff"], viewpoints = camera_model.start(capture, self.setup.downscale)
+            aux["viewpoints"] = viewpoints._asdict()
+        return params, aux
 
     def optimizers(self) -> dict[str, optax.GradientTransformation]:
         rate, steps = self.settings.rate, self.setup.steps
@@ -82,7 +91,8 @@ class NerfMethod(Method):
         )
         # Adam remembers as many batches on any devices, but always a few steps.
         b1, b2 = max(0.9**self.setup.devices, 0.5), max(0.99**self.setup.devices, 0.9)
-        return {"field": optax.adam(schedule, b1, b2, eps=1e-15)}
+        of_camera = camera_model.optimizers(self.settings.corrections, steps, self.rate_gain, by_rays=True)
+        return {"field": optax.adam(schedule, b1, b2, eps=1e-15)} | of_camera
 
     def initial_capacity(self, camera: Camera) -> int:
         return 0  # The budget never overflows: fewer rays are taken.
@@ -94,7 +104,9 @@ class NerfMethod(Method):
         view = (jnp.arange(min(view_count, count)) + jax.random.randint(view_key, (), 0, view_count)) % view_count
         pixels = jax.random.randint(pixel_key, (-(-count // len(view)), len(view), 2), 0, np.array([width, height]))
         cameras = jax.tree.map(lambda x: x[view], views.cameras)
-        volume = _volume(state.aux)
+        volume, sampled = _volume(state.aux), Sampled(cameras, views.indices[view], pixels)
+        if moves := "photos" in state.params and self.settings.corrections.moves_cameras:
+            cameras = jax.vmap(camera_model.corrected)(cameras, _corrections(state.params, state.aux)[sampled.indices])
         by_view = jax.vmap(rays_through, (0, 1, None), -1)(cameras, pixels + 0.5, volume)
         bundle = jax.tree.map(lambda x: x.reshape(*x.shape[:-2], -1)[..., :count], by_view)
 
@@ -104,15 +116,23 @@ class NerfMethod(Method):
         background = jax.random.uniform(background_key, (count, 3))
         target = losses.over(views.images[where].reshape(-1, 4)[:count], background)
         rays = on_lattice(bundle, self.model.lattice, volume.near, jax.random.uniform(offset_key, (count,)))
-        return Batch(rays, target.T, background.T, bundle.valid, trace_key)
+        sampled = sampled.with_slopes(views, view, background) if moves else sampled
+        return Batch(rays, target.T, background.T, bundle.valid, trace_key, sampled)
 
     def loss(self, params: Arrays, aux: Arrays, batch: Batch, capacity: int) -> tuple[Array, Measures]:
         traced = self.model.trace(params["field"], aux, batch.rays, batch.key)
         with stage(Stage.LOSS):
             by_ray = self.settings.distortion_weight * traced.distortion
+            gains, target = 1.0, batch.target
+            if "photos" in params:
+                photos = _corrections(params, aux)
+                gains = batch.sampled.gains(photos, params["falloff"], len(batch.valid))
+                if batch.sampled.slopes is not None:
+                    target += batch.sampled.target_change(photos, _met(batch.rays, traced.shades[-1], _volume(aux)))
             for shade in traced.shades:
-                rgb = shade.rgb + (1 - shade.alpha) * batch.background
-                by_ray += 2 * optax.huber_loss(rgb, batch.target, delta=HUBER_DELTA).mean(axis=0)
+                rgb = gains * shade.rgb + (1 - shade.alpha) * batch.background
+                rgb = camera_model.saturated(rgb, jnp.round(255 * batch.target))
+                by_ray += 2 * optax.huber_loss(rgb, target, delta=HUBER_DELTA).mean(axis=0)
             counted = traced.whole & batch.valid
             loss = jnp.where(counted, by_ray, 0).sum() / jnp.maximum(counted.sum(), 1)
             return loss, Measures(jnp.int32(0), traced.logged)
@@ -144,11 +164,27 @@ class NerfMethod(Method):
         rgb = color + (1 - alpha[..., None]) * jnp.asarray(self.setup.background)
         return Rendering(rgb, depth_sum / jnp.maximum(alpha, 1e-6), alpha, jnp.int32(0))
 
+    def photographer(self, params: Arrays, aux: Arrays, render: Render) -> Render:
+        if "photos" not in params:
+            return render
+        predictor = camera_model.Predictor(Viewpoints(**aux["viewpoints"]), params["photos"], params["falloff"])
+        return functools.partial(predictor.photograph, render, self.setup.background)
+
     def export(self, scene: Any, path: Path) -> None:
         raise InputError(
             f"{path}: a NeRF has no splats, so it cannot be exported. Draw it with `nerfjax render`, or train with "
             "--method=splat"
         )
+
+
+def _corrections(params: Arrays, aux: Arrays) -> Any:
+    return Viewpoints(**aux["viewpoints"]).corrections(params["photos"])
+
+
+def _met(rays: Rays, shade: Shade, volume: Volume) -> Array:
+    """[rays, 3] in the scene. A ray that meets nothing is taken to end two box radii out."""
+    distances = jax.lax.stop_gradient((shade.distance_sum + 2e-3) / (shade.alpha + 1e-3))
+    return (rays.origins + distances * rays.directions).T * volume.radius + volume.centre
 
 
 def _volume(aux: Arrays) -> Volume:

@@ -111,14 +111,14 @@ class Model(abc.ABC):
         """
         with stage(Stage.COMPOSITE):
             if not self.settings.unbounded:
-                rgb, alpha, _ = self.integrate(thickness, list(colors), ends)
-                return Shade(rgb, alpha, jnp.zeros_like(alpha)), jnp.zeros_like(alpha)
+                sums, alpha, _ = self.integrate(thickness, [*colors, distance], ends)
+                return Shade(sums[:3], alpha, sums[3]), jnp.zeros_like(alpha)
             footprint = jnp.square(jnp.minimum(distance / FULL_GRADIENT_FROM, 1))
             thickness, colors = (_scale_gradient(x, footprint) for x in (thickness, colors))
             position = step / self.lattice.steps
-            sums, alpha, _ = self.integrate(thickness, [*colors, position], ends)
+            sums, alpha, _ = self.integrate(thickness, [*colors, distance, position], ends)
             doubled = self.integrate(2 * thickness, [position], ends).features[0]
-            return Shade(sums[:3], alpha, jnp.zeros_like(alpha)), 2 * ((2 - alpha) * sums[3] - doubled)
+            return Shade(sums[:3], alpha, sums[3]), 2 * ((2 - alpha) * sums[4] - doubled)
 
 
 def _scale_gradient(x: Array, scale: Array) -> Array:
