@@ -16,26 +16,28 @@ from scipy.linalg import orth
 from scipy.spatial import KDTree
 
 from nerfjax.data.capture import Capture
-from nerfjax.gaussians.optimizer import SparseAdam
 from nerfjax.geometry import lens, poses, rotations
 from nerfjax.geometry.arrays import Values, namespace
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.paths import focus_point
 from nerfjax.method import Render, Rendering
 from nerfjax.runtime.errors import InputError
+from pallas_kernels.project_adam.maths import Adam, adam, unbiasing
 
 SHIFT, TURN, ZOOM, GAINS, COLUMNS = slice(0, 3), slice(3, 6), slice(6, 7), slice(7, 10), 10
 """A photo's correction: a shift and a rotation vector in its camera's axes; logs of gains on focal length and RGB."""
-WARM_UP, TRIAL = 0.05, 0.4
-"""Shares of the run. Before the first, the scene is too vague to correct a photo by. At the second, corrections that
-are no larger than a clean capture's are dropped, since they have fitted only what the scene still lacks."""
+WARM_UP, ADAM_WARM_UP, TRIAL = 0.05, 0.15, 0.4
+"""Shares of the run. At first the scene is too vague to correct a photo by. At the trial, corrections that are no
+larger than a clean capture's are dropped, since they have fitted only what the scene still lacks."""
 LEAST_TURN, LEAST_ZOOM, LEAST_GAIN, LEAST_FALLOFF = 1e-3, 0.01, 0.025, 0.2
 COARSE_FOCAL = 200
 """In pixels. A shorter one cannot resolve `LEAST_TURN`, so its pose is learned in larger units."""
-FALLOFF_RATE, FALLOFF_WARM_UP = 1e-2, 0.15
-RAYS_RATE = 6
-GROWTH, SHRINKAGE = 1.5, 0.5
+FALLOFF_RATE, RAYS_RATE = 0.01, 6
+GROWTH, SHRINKAGE, EPOCHS = 1.5, 0.5, 20
 NEIGHBOURS = 2, 6, 18
+
+_Rule = Callable[[Array, Array, Array], tuple[Array, Array]]
+"""From a gradient, its memory and the count of steps, to a change and the new memory."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -112,23 +114,6 @@ def start(capture: Capture, downscale: int) -> tuple[np.ndarray, np.ndarray, Vie
     return np.zeros((len(cameras), COLUMNS), np.float32), np.zeros(2, np.float32), Viewpoints.of(cameras)
 
 
-def optimizers(
-    config: CorrectionsConfig, steps: int, rate_gain: float, by_rays: bool = False
-) -> dict[str, optax.GradientTransformation]:
-    """A step sees one whole photo, or `by_rays` a few pixels of every photo, whose noise needs averaging."""
-
-    def adam(rate: Any, warm_up: float) -> SparseAdam:
-        return SparseAdam(lambda step: rate * 0.01 ** (step / steps) * (step >= warm_up * steps))
-
-    photos = adam(config.rates * RAYS_RATE / steps**0.5, WARM_UP) if by_rays else _rprop(config.rates, steps)
-    falloff = adam(config.falloff * FALLOFF_RATE, FALLOFF_WARM_UP)
-    both = {
-        "photos": _on_trial(photos, _needed, steps),
-        "falloff": _on_trial(falloff, lambda x: x.sum() < -LEAST_FALLOFF, steps),
-    }
-    return {name: optax.chain(x, optax.scale(1 / rate_gain)) for name, x in both.items()}
-
-
 def corrected(camera: Camera, photo: Values) -> Camera:
     xp = namespace(photo)
     turn = rotations.to_matrix(xp.append(1, photo[TURN] / 2))
@@ -151,37 +136,64 @@ def saturated(rgb: Array, levels: Array) -> Array:
     return jnp.where((levels == 255) & (rgb > 1), 1, rgb)
 
 
-def _rprop(first_steps: np.ndarray, steps: int) -> optax.GradientTransformation:
+def optimizers(
+    config: CorrectionsConfig, steps: int, rate_gain: float, by_rays: bool = False
+) -> dict[str, optax.GradientTransformation]:
+    """A step sees one whole photo, or `by_rays` a few pixels of every photo, whose noise needs averaging."""
+    photos = (
+        _adam(config.rates * RAYS_RATE / steps**0.5, steps) if by_rays else _rprop(config.rates, steps, rate_gain**2)
+    )
+    falloff = _adam(config.falloff * FALLOFF_RATE, steps)
+    return {
+        "photos": _on_trial(photos, _needed, steps, rate_gain),
+        "falloff": _on_trial(falloff, lambda falloff: falloff.sum() < -LEAST_FALLOFF, steps, rate_gain),
+    }
+
+
+def _rprop(first_steps: np.ndarray, steps: int, photos_a_step: float) -> _Rule:
     """Steps grow while a gradient keeps its sign, and shrink when it flips (Riedmiller and Braun 1993).
 
     A photo comes up only some tens of times in a run. That is too few for a fixed rate both to mend a bad pose and to
-    leave a good one still.
+    leave a good one still. With fewer than `EPOCHS`, there would be no time to take a large step back.
     """
 
-    def update(gradient: Array, state: tuple[Array, Array], _: Any = None) -> tuple[Array, tuple[Array, Array]]:
-        count, last = state
-        most = 2 * first_steps * 0.02 ** (count / steps)
-        size = jnp.where(last == 0, first_steps, jnp.abs(last) * jnp.where(gradient * last < 0, GROWTH, SHRINKAGE))
+    def rule(gradient: Array, memory: Array, count: Array) -> tuple[Array, Array]:
+        first, last = first_steps * min(steps * photos_a_step / len(gradient) / EPOCHS, 1), memory[0]
+        most = 2 * first * 0.02 ** (count / steps)
+        size = jnp.where(last == 0, first, jnp.abs(last) * jnp.where(gradient * last < 0, GROWTH, SHRINKAGE))
         change = -jnp.sign(gradient) * jnp.clip(size, most / 15, most) * (count >= WARM_UP * steps)
-        return change, (count + 1, jnp.where(change == 0, last, change))
+        return change, jnp.where(change == 0, memory, change)
 
-    return optax.GradientTransformation(lambda photos: (jnp.int32(0), jnp.zeros_like(photos)), update)  # type: ignore[arg-type]
+    return rule
+
+
+def _adam(rate: Any, steps: int) -> _Rule:
+    def rule(gradient: Array, memory: Array, count: Array) -> tuple[Array, Array]:
+        now = rate * 0.01 ** (count / steps) * (count >= ADAM_WARM_UP * steps)
+        change, *moments = adam(Adam(0 * gradient, *memory), gradient, now, unbiasing(count + 1))
+        return change, jnp.stack(moments)
+
+    return rule
 
 
 def _on_trial(
-    optimizer: optax.GradientTransformation, is_needed: Callable[[Array], Array], steps: int
+    rule: _Rule, is_needed: Callable[[Array], Array], steps: int, rate_gain: float
 ) -> optax.GradientTransformation:
-    """From `TRIAL` on, it holds at zero what was not needed then."""
+    """From `TRIAL` on, it holds at zero what was not needed then.
 
-    def update(gradient: Array, state: Any, values: Array) -> tuple[Array, Any]:
-        count, needed, inner = state
-        needed = jnp.where(count == int(TRIAL * steps), is_needed(values), needed)
-        change, inner = optimizer.update(gradient, inner)
-        return jnp.where(needed, change, -values), (count + 1, needed, inner)
+    Each array of state costs a launch, so there are two: the rule's memory, and each column's count, -1 once dropped.
+    """
 
-    return optax.GradientTransformation(
-        lambda x: (jnp.int32(0), jnp.ones(x.shape[-1], bool), optimizer.init(x)), update
-    )  # type: ignore
+    def start(values: Array) -> tuple[Array, Array]:
+        return jnp.zeros((2, *values.shape)), jnp.zeros(values.shape[-1], int)
+
+    def update(gradient: Array, state: tuple[Array, Array], values: Array) -> tuple[Array, tuple[Array, Array]]:
+        memory, count = state
+        kept = (count >= 0) & ((count != int(TRIAL * steps)) | is_needed(values))
+        change, memory = rule(gradient, memory, jnp.maximum(count, 0))
+        return jnp.where(kept, change, -values) / rate_gain, (memory, jnp.where(kept, count + 1, -1))
+
+    return optax.GradientTransformation(start, update)  # type: ignore[arg-type]
 
 
 def _needed(photos: Array) -> Array:

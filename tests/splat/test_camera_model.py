@@ -14,10 +14,18 @@ from nerfjax.scene.camera_model import COLUMNS, GAINS, TURN, CorrectionsConfig, 
 
 
 def spoilt(capture, degrees, seed=0):
-    """Also the gains and turns. Training photos are up to a third lighter or darker, and each is off by `degrees`."""
+    """Also the gains and turns. Training photos are up to a third lighter or darker, and each is off by `degrees`.
+
+    The turns agree on where the scene is. Turns that all look the same way past it give the photos of a scene
+    that lies elsewhere, and only the held-out photos could tell.
+    """
     rng, count = np.random.default_rng(seed), len(capture.training_frames)
     gains, turns = rng.permutation(np.linspace(2 / 3, 4 / 3, count)), rng.normal(size=(count, 3))
-    turns *= np.radians(degrees) / np.linalg.norm(turns, axis=1, keepdims=True)
+    axes = np.array([frame.camera.world_from_camera[:3, :3].T for frame in capture.training_frames])
+    to_follow_a_move = (axes[:, [1, 0, 2]] * [[-1], [1], [0]]).reshape(-1, 3)
+    for _ in range(5):
+        turns -= (to_follow_a_move @ np.linalg.lstsq(to_follow_a_move, turns.ravel())[0]).reshape(-1, 3)
+        turns *= np.radians(degrees) / np.linalg.norm(turns, axis=1, keepdims=True)
 
     def spoil(frame, gain, turn):
         pose = frame.camera.world_from_camera @ poses.mount((0, 0, 0), turn)
@@ -60,6 +68,7 @@ def test_the_demo_with_uneven_exposure_and_rough_poses_scores_nearly_as_well(tmp
     captures = {"clean": clean, "rough": spoilt(clean, degrees=0.5)[0]}
     runs = {name: nerfjax.train(x, tmp_path / name, show_progress=False) for name, x in captures.items()}
     scores = {name: runs[name].evaluate(x)["psnr"] for name, x in captures.items()}
+    print(scores)
     assert scores["clean"] > 29.2 and scores["rough"] > scores["clean"] - 1.5, scores
     assert not (runs["clean"]._model[0].photos.any() or runs["clean"]._model[0].falloff.any())
 

@@ -91,7 +91,7 @@ class Everything(nerfjax.SplatMethod):
 
 @KERNELS
 def test_a_method_that_overrides_much_learns_the_same(kernels, monkeypatch):
-    monkeypatch.setattr("nerfjax.scene.camera_model.FALLOFF_WARM_UP", 0)
+    monkeypatch.setattr("nerfjax.scene.camera_model.ADAM_WARM_UP", 0)
     plain, state = trained_alike(Everything, kernels)
     learned = (x.params._replace(slots=x.params.slots._replace(blend=None)) for x in (plain.state, state))
     before, after = map(jax.tree.leaves, learned)

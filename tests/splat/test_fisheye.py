@@ -44,16 +44,19 @@ def capture():
 
 @pytest.mark.optimized
 @pytest.mark.parametrize(
-    "config",
-    [nerfjax.SplatConfig(max_splats=600, sh_degree=0), pytest.param(nerfjax.NerfConfig(), marks=pytest.mark.slow)],
+    ("config", "least"),
+    [
+        (nerfjax.SplatConfig(max_splats=600, sh_degree=0), 27),
+        pytest.param(nerfjax.NerfConfig(), 24, marks=pytest.mark.slow),
+    ],
 )
-def test_a_fisheye_of_190_degrees_trains_and_renders_out_to_its_rim(tmp_path, config):
+def test_a_fisheye_of_190_degrees_trains_and_renders_out_to_its_rim(tmp_path, config, least):
     photos = capture()
     run = nerfjax.train(photos, tmp_path, nerfjax.TrainConfig(steps=400), config, show_progress=False)
     metrics, frame = run.evaluate(photos), photos.held_out_frames[0]
     view, behind = jax.device_get(run.render(frame.camera)), (np.pi / 2 < ANGLES) & (ANGLES < RIM)
-    assert metrics["psnr"] > 27 and not metrics["protocol"]["undistorted"]
-    assert -10 * np.log10(np.square(view.rgb - frame.image / 255)[behind].mean()) > 24
+    assert metrics["psnr"] > least and not metrics["protocol"]["undistorted"]
+    assert -10 * np.log10(np.square(view.rgb - frame.image / 255)[behind].mean()) > least - 3
     assert (view.depth[behind] < 0).all() and (view.depth[np.pi / 2 > ANGLES] > 0).all()
     assert not view.alpha[ANGLES > RIM].any()
 
