@@ -32,7 +32,7 @@ larger than a clean capture's are dropped, since they have fitted only what the 
 LEAST_TURN, LEAST_ZOOM, LEAST_GAIN, LEAST_FALLOFF = 1e-3, 0.01, 0.025, 0.2
 COARSE_FOCAL = 200
 """In pixels. A shorter one cannot resolve `LEAST_TURN`, so its pose is learned in larger units."""
-FALLOFF_RATE, RAYS_RATE = 0.01, 6
+FALLOFF_RATE, RAYS_RATE = 0.01, 7
 GROWTH, SHRINKAGE, EPOCHS = 1.5, 0.5, 20
 NEIGHBOURS = 2, 6, 18
 
@@ -48,8 +48,8 @@ class CorrectionsConfig:
     focal: Annotated[bool, "Refine each photo's focal length."] = True
     exposure: Annotated[bool, "Learn each photo's exposure and white balance."] = True
     falloff: Annotated[bool, "Learn how the lens darkens away from its axis."] = True
-    pose_rate: Annotated[float, "First step of poses and focal lengths, in radians."] = 2.5e-3
-    exposure_rate: Annotated[float, "First step of exposure and white balance, as a log gain."] = 0.07
+    pose_rate: Annotated[float, "First step of poses and focal lengths, in radians."] = 1.5e-3
+    exposure_rate: Annotated[float, "First step of exposure and white balance, as a log gain."] = 0.05
 
     def __post_init__(self) -> None:
         for name in ("pose_rate", "exposure_rate"):
@@ -78,11 +78,13 @@ class Viewpoints(NamedTuple):
         coupling: [views, COLUMNS, COLUMNS]. A shift brings the turn, and a zoom the step back, that leave the subject
             where it is in the picture. Learned apart, each pair would look alike, and take many epochs to tell apart.
         gauge: [modes, views, COLUMNS], orthonormal: the corrections that only move, turn, scale or tint the scene.
+        mean_falloff: [2] the means over a photo of the two terms of `falloff`.
     """
 
     world_from_camera: Any
     coupling: Any
     gauge: Any
+    mean_falloff: Any
 
     @classmethod
     def of(cls, cameras: Sequence[Camera]) -> "Viewpoints":
@@ -99,13 +101,22 @@ class Viewpoints(NamedTuple):
         modes[6, :, SHIFT] = poses.rotate(axes.mT, positions)
         modes[7:, :, GAINS] = units
         gauge = orth(modes.reshape(10, -1).T, rcond=1e-6).T.reshape(-1, *modes.shape[1:])
-        return cls(*(x.astype(np.float32) for x in (given, coupling, gauge)))
+        some = [camera.resized(16, 16) for camera in cameras[:: len(cameras) // 16 + 1]]
+        off_axis = _off_axis(np.array([lens.pixel_centres(camera) for camera in some]))
+        means = np.array([off_axis.mean(), np.square(off_axis).mean()])
+        return cls(*(x.astype(np.float32) for x in (given, coupling, gauge, means)))
 
     def corrections(self, learned: Values) -> Values:
         """They lack what the scene could take over, so that it keeps its frame and the photos' mean exposure."""
         photos = (self.coupling * learned[:, None]).sum(axis=-1)
         fixed = jax.lax.stop_gradient(photos) if isinstance(photos, Array) else photos  # A photo moves only its own.
         return photos - (self.gauge * (self.gauge * fixed).sum(axis=(1, 2), keepdims=True)).sum(axis=0)
+
+    def gains(self, photo: Values, falloff: Values, positions: Values) -> Values:
+        """[..., 3] factors on the scene's colours at image positions [..., 2]. Falloff keeps the mean brightness."""
+        off_axis, (first, second) = _off_axis(positions), self.mean_falloff
+        darkening = falloff[0] * (off_axis - first) + falloff[1] * (off_axis * off_axis - second)
+        return namespace(photo).exp(photo[..., GAINS] + darkening)
 
 
 def start(capture: Capture, downscale: int) -> tuple[np.ndarray, np.ndarray, Viewpoints]:
@@ -124,11 +135,10 @@ def corrected(camera: Camera, photo: Values) -> Camera:
     )
 
 
-def gains(photo: Values, falloff: Values, positions: Values) -> Values:
-    """[..., 3] what a photo multiplies the scene's colours by, at normalised image positions [..., 2]."""
+def _off_axis(positions: Values) -> Values:
+    """For a pinhole, the square of the sine of each position's angle from the axis."""
     radius_squared = positions[..., :1] ** 2 + positions[..., 1:] ** 2
-    off_axis = radius_squared / (1 + radius_squared)  # For a pinhole, the angle's sine squared.
-    return namespace(photo).exp(photo[..., GAINS] + off_axis * (falloff[0] + off_axis * falloff[1]))
+    return radius_squared / (1 + radius_squared)
 
 
 def saturated(rgb: Array, levels: Array) -> Array:
@@ -159,9 +169,9 @@ def _rprop(first_steps: np.ndarray, steps: int, photos_a_step: float) -> _Rule:
 
     def rule(gradient: Array, memory: Array, count: Array) -> tuple[Array, Array]:
         first, last = first_steps * min(steps * photos_a_step / len(gradient) / EPOCHS, 1), memory[0]
-        most = 2 * first * 0.02 ** (count / steps)
+        most = 3 * first * 0.02 ** (count / steps)
         size = jnp.where(last == 0, first, jnp.abs(last) * jnp.where(gradient * last < 0, GROWTH, SHRINKAGE))
-        change = -jnp.sign(gradient) * jnp.clip(size, most / 15, most) * (count >= WARM_UP * steps)
+        change = -jnp.sign(gradient) * jnp.clip(size, most / 20, most) * (count >= WARM_UP * steps)
         return change, jnp.where(change == 0, memory, change)
 
     return rule
@@ -211,6 +221,7 @@ class Predictor:
 
     def __init__(self, viewpoints: Viewpoints, photos: np.ndarray, falloff: np.ndarray) -> None:
         photos, self._falloff = np.asarray(viewpoints.corrections(photos), np.float64), falloff
+        self._gains = viewpoints.gains
         mean, doubt = photos.mean(axis=0), 4 * photos.var(axis=0) / len(photos)
         self._mean = mean * np.maximum(1 - doubt / (mean**2 + 1e-30), 0)  # A mean within two standard errors is none.
         self._rest, self._tree = photos - self._mean, KDTree(_places(viewpoints.world_from_camera))
@@ -229,7 +240,7 @@ class Predictor:
         photo = self.correction(camera)
         drawn, camera = jax.device_get(render(corrected(camera, photo))), jax.tree.map(np.float32, camera)
         behind = (1 - drawn.alpha[..., None]) * np.array(background, np.float32)
-        gain = gains(photo.astype(np.float32), self._falloff, lens.pixel_centres(camera).astype(np.float32))
+        gain = self._gains(photo.astype(np.float32), self._falloff, lens.pixel_centres(camera).astype(np.float32))
         return drawn._replace(rgb=gain * (drawn.rgb - behind) + behind)
 
     def _around(self, places: np.ndarray, skip: int) -> np.ndarray:

@@ -232,7 +232,7 @@ class GaussianMethod(Method):
             # A term on the Gaussians must not depend on how they are shared. Only what it reads is sent.
             whole = GaussianPool(jax.tree.map(sharding.gathered, pool.slots)) if setup.sharded else pool
             if photo is not None:
-                rgb *= camera_model.gains(photo, params.falloff, lens.pixel_centres(batch.camera))
+                rgb *= aux.viewpoints.gains(photo, params.falloff, lens.pixel_centres(batch.camera))
             rgb = model.corrections.colors(rgb + (1 - alpha[..., None]) * behind, camera)
             view = TrainingView(
                 rgb=rgb if photo is None else camera_model.saturated(rgb, batch.rgba[..., :3]),

@@ -126,7 +126,9 @@ class NerfMethod(Method):
             gains, target = 1.0, batch.target
             if "photos" in params:
                 photos = _corrections(params, aux)
-                gains = batch.sampled.gains(photos, params["falloff"], len(batch.valid))
+                gains = batch.sampled.gains(
+                    Viewpoints(**aux["viewpoints"]), photos, params["falloff"], len(batch.valid)
+                )
                 if batch.sampled.slopes is not None:
                     target += batch.sampled.target_change(photos, _met(batch.rays, traced.shades[-1], _volume(aux)))
             for shade in traced.shades:

@@ -43,10 +43,10 @@ class Sampled(NamedTuple):
         counts = True if views.masks is None else views.masks[where].all(axis=-1, keepdims=True)
         return self._replace(slopes=counts * (after - before) / 2)
 
-    def gains(self, photos: Array, falloff: Array, count: int) -> Array:
+    def gains(self, viewpoints: camera_model.Viewpoints, photos: Array, falloff: Array, count: int) -> Array:
         """[3, count], from all the training photos' corrections."""
         focal, principal = jnp.split(self.cameras.intrinsics, 2, axis=-1)
-        gains = camera_model.gains(photos[self.indices], falloff, (self.pixels + 0.5 - principal) / focal)
+        gains = viewpoints.gains(photos[self.indices], falloff, (self.pixels + 0.5 - principal) / focal)
         return gains.reshape(-1, 3)[:count].T
 
     def target_change(self, photos: Array, points: Array) -> Array:
