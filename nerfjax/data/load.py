@@ -68,6 +68,8 @@ def find_unposed(source: str | os.PathLike[str]) -> Unposed | None:
     if source == "demo" or _is_demo_street(source):
         return None
     path = _absolute(source)
+    if nuscenes.table_folders(path) or pandaset.find(path) or argoverse.find(path):
+        return None  # without listing what may be millions of photos
     with blaming(path):
         if _looks_posed(path) or not (unposed := Unposed.at(path)):
             return None

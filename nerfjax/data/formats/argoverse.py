@@ -27,9 +27,13 @@ _LIDARS, _BEAMS, _PERIOD = ("up_lidar", "down_lidar"), 32, 0.1
 _VEHICLE_ROWS = {("ring_front_center", 2048): 250, ("ring_rear_left", 1550): 250, ("ring_rear_right", 1550): 250}
 
 
+def find(source: Path) -> Path | None:
+    return only_log(source, _POSES, "Argoverse 2 log", depth=3)
+
+
 def read(source: Path) -> DriveLog | None:
     """Reads a log's folder, or one above it that holds no other."""
-    if not (root := only_log(source, _POSES, "Argoverse 2 log", depth=3)):
+    if not (root := find(source)):
         return None
     with blaming(root / _POSES):
         stamps, *parts = _columns(root / _POSES, "timestamp_ns", *_POSE)

@@ -14,7 +14,7 @@ import nerfjax
 from nerfjax import InputError, load_capture
 from nerfjax.data.formats import pandaset
 from nerfjax.data.formats.nuscenes import tables
-from nerfjax.data.load import exists
+from nerfjax.data.load import exists, find_unposed
 from nerfjax.geometry import poses
 from tests.data.logs import writers
 from tests.data.logs.writers import EPOCH, small_drive, usual_drive, write_argoverse, write_nuscenes, write_pandaset
@@ -63,6 +63,7 @@ def assert_same_drive(read, drive, seconds=1e-5):
 def test_the_same_drive_is_read(layout, as_scanned, tmp_path):
     written(layout, tmp_path / "sets" / "one", as_scanned=as_scanned)
     read = load_capture(tmp_path / "sets")
+    assert find_unposed(tmp_path / "sets") is None
     assert_same_drive(read, usual_drive(), 1e-3 if layout == "lyft" else 1e-5)
     assert any("Timed each box" in note for note in read.notes) == as_scanned
     assert {*read.files} == {path for path in tmp_path.rglob("*") if path.is_file()}

@@ -29,19 +29,19 @@ _VEHICLE_ROWS = {("CAM_BACK", 900): 80}
 def without_scene(source: Path) -> Path:
     """The folder in `FOLDER:SCENE`. A path that exists means itself."""
     folder = source.parent / source.name.rpartition(":")[0]
-    return folder if ":" in source.name and not source.exists() and _table_folders(folder) else source
+    return folder if ":" in source.name and not source.exists() and table_folders(folder) else source
 
 
 def read(source: Path) -> DriveLog | None:
     """Reads the dataset's root or its tables' folder. With one scene there, it need not be named."""
     place = without_scene(source)
-    if not (folders := _table_folders(place)):
+    if not (folders := table_folders(place)):
         return None
     tables, scene = _choose(place, folders, None if place == source else source.name.rpartition(":")[2])
     return _Scene(tables, scene).recording().log()
 
 
-def _table_folders(place: Path) -> list[Path]:
+def table_folders(place: Path) -> list[Path]:
     """The smallest first, since the mini split's scenes are in trainval too."""
     for level in range(_DEPTH + 1):
         files = [x for x in place.glob("[!.]*/" * level + "sample_data.json") if x.is_file()]

@@ -54,9 +54,13 @@ class _Stream(NamedTuple):
         return cls([files.get(i, folder / f"{i:02}{suffix}") for i in range(len(times))], times, places)
 
 
+def find(source: Path) -> Path | None:
+    return only_log(source, "lidar/poses.json", "PandaSet sequence", depth=2)
+
+
 def read(source: Path) -> DriveLog | None:
     """Reads a sequence's folder, or one above it that holds no other."""
-    if not (root := only_log(source, "lidar/poses.json", "PandaSet sequence", depth=2)):
+    if not (root := find(source)):
         return None
     folders = sorted((root / "camera").glob("[!.]*/"), key=lambda folder: (folder.name != _FRONT, folder))
     if not folders:
