@@ -15,6 +15,7 @@ from nerfjax.geometry import poses
 from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.methods.drive.export import ground
 from nerfjax.methods.drive.export.local import LocalDrive
+from nerfjax.scene.ground import Ground
 
 RUN = Path(__file__).parents[1] / "stored_runs" / "v1" / "drive"
 
@@ -104,6 +105,16 @@ def test_a_far_world_a_raised_ego_and_an_early_clock_become_local(run):
     np.testing.assert_allclose(local.log_from_world[:3, 3], (4e5, 5e6, 301))
 
 
+def test_a_run_that_has_a_ground_exports_that(run):
+    drive, level = run.scene(), poses.mount((0, 0, 0), (0, 0, np.pi / 2))[:3, :3]
+    shift, across = drive.to_model.shift, 0.5 * np.arange(200) - 50
+    heights = np.tile(shift[2] + 0.05 * (-across - shift[1])[:, None], 200)  # The level x is the model's -y.
+    sky = drive.model.graph.sky._replace(level_from_world=level, ground=Ground(heights, None, [-50, -50], 0.5, 0, 0))
+    drive.model = drive.model._replace(graph=drive.model.graph._replace(sky=sky))
+    _, y, z = LocalDrive(drive).ground_mesh().vertices.T
+    np.testing.assert_allclose(z, 0.05 * y, atol=0.02)
+
+
 def test_the_ground_follows_a_cambered_hill_and_not_what_stands_on_it():
     def height(x, y):
         return 0.08 * x - 0.03 * np.abs(y)
@@ -113,7 +124,7 @@ def test_the_ground_follows_a_cambered_hill_and_not_what_stands_on_it():
     x, y = random.uniform((-5, -12), (45, 12), (20_000, 2)).T
     car, wall = (np.abs(x - 20) < 2.5) & (np.abs(y - 4) < 1), np.abs(y + 9) < 0.5
     z = height(x, y) + random.normal(0, 0.02, len(x)) + (car | wall) * random.uniform(0.3, 2, len(x))
-    vertices, triangles = ground.mesh(route, np.column_stack([x, y, z]))
+    vertices, triangles = ground.mesh(route, np.column_stack([x, y, z]), all_ground=False)
 
     x, y, z = vertices[(np.abs(vertices[:, 0] - 20) < 20) & (np.abs(vertices[:, 1]) < 11)].T
     assert np.abs(z - height(x, y)).max() < 0.05

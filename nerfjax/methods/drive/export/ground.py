@@ -1,4 +1,4 @@
-"""The ground beside a drive's route, as a smooth height field through the street's splats. z is up."""
+"""The ground beside a drive's route, as a mesh over a height field. z is up."""
 
 from typing import NamedTuple
 
@@ -45,47 +45,47 @@ def height_under(route: np.ndarray, points: np.ndarray) -> float:
     return float(np.median(under)) if len(under) else 0.0
 
 
-def mesh(route: np.ndarray, points: np.ndarray) -> Mesh:
-    """`route` is [n, 4, 4] poses on the ground. Under them the mesh is theirs, and elsewhere it follows `points`.
+def mesh(route: np.ndarray, points: np.ndarray, *, all_ground: bool) -> Mesh:
+    """`route` is [n, 4, 4] poses on the ground. Unless `points` are `all_ground`, it has to be found among them."""
+    cells = _cells_around(route[:, :2, 3])
+    places, each, grid = CELL * cells, np.arange(len(cells)), KDTree(cells)
+    east, north, opposite = (grid.query(cells + x, distance_upper_bound=0.5)[1] for x in ((1, 0), (0, 1), (1, 1)))
+    if all_ground:
+        heights = points[KDTree(points[:, :2]).query(places, k=4)[1], 2].mean(axis=1)
+    else:
+        edges = np.vstack([np.column_stack([each, x])[x < len(cells)] for x in (east, north)])
+        heights = _fitted(route, points, places, edges)
+    squares = np.column_stack([each, east, opposite, north])
+    squares = squares[(squares < len(cells)).all(axis=1)]
+    return Mesh(np.column_stack([places, heights]), squares[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3))
 
-    Where there are none, it slopes as the route does.
-    """
-    tree, gradients = KDTree(route[:, :2, 3]), -route[:, :2, 2] / route[:, 2:3, 2]
+
+def _fitted(route: np.ndarray, points: np.ndarray, places: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Heights that meet the route, follow the points near its plane, and elsewhere climb as it does."""
+    tree, forward = KDTree(route[:, :2, 3]), route[:, :3, 0]
+    gradients = forward[:, :2] * forward[:, 2:] / (1 - forward[:, 2:] ** 2)  # Its roll is only its own lane's camber.
 
     def beside_route(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The distance to the nearest pose, and the height of that pose's plane."""
         distances, nearest = tree.query(places)
         return distances, route[nearest, 2, 3] + np.vecdot(places - route[nearest, :2, 3], gradients[nearest])
 
-    cells = _cells_around(route[:, :2, 3])
-    places, grid = CELL * cells, KDTree(cells)
-
-    def vertex_at(wanted: np.ndarray) -> np.ndarray:
-        """`len(cells)` where there is none."""
-        return grid.query(wanted, distance_upper_bound=0.5)[1]
-
-    points = points[tree.query(points[:, :2], distance_upper_bound=REACH)[0] < REACH]
     distances, plane = beside_route(points[:, :2])
-    points = points[np.abs(points[:, 2] - plane) < _BAND + _CROSS_FALL * distances]
-    owners, each = vertex_at((points[:, :2] / CELL).round()), np.arange(len(cells))
-    seen, (distances, heights) = np.isin(each, owners), beside_route(places)
+    points = points[(distances < REACH) & (np.abs(points[:, 2] - plane) < _BAND + _CROSS_FALL * distances)]
+    owners, each = KDTree(places).query(points[:, :2])[1], np.arange(len(places))
+    distances, heights = beside_route(places)
     targets, driven = heights.copy(), distances < CELL
-    if (measured := seen & ~driven).any():
+    if (measured := np.isin(each, owners) & ~driven).any():
         targets[measured] = ndimage.median(points[:, 2], owners, each[measured])
 
-    east, north, opposite = (vertex_at(cells + step) for step in ((1, 0), (0, 1), (1, 1)))
-    starts, ends = np.vstack([np.column_stack([each, x])[x < len(cells)] for x in (east, north)]).T
-    identity = sparse.eye_array(len(cells), format="csr")
+    (starts, ends), identity = edges.T, sparse.eye_array(len(places), format="csr")
     rises = identity[ends] - identity[starts]
     as_route = np.vecdot(places[ends] - places[starts], gradients[tree.query(places[starts])[1]])
     for _ in range(_ROUNDS):  # Reweighted least squares, with Geman and McClure's weights.
         weights = _TETHER + measured / (1 + ((targets - heights) / _ROUGHNESS) ** 2) ** 2 + 100 * driven
         system = sparse.diags_array(weights) + _STIFFNESS * rises.T @ rises
         heights = spsolve(system.tocsc(), weights * targets + _STIFFNESS * rises.T @ as_route)
-
-    squares = np.column_stack([each, east, opposite, north])
-    squares = squares[(squares < len(cells)).all(axis=1)]
-    return Mesh(np.column_stack([places, heights]), squares[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3))
+    return heights
 
 
 def _cells_around(places: np.ndarray) -> np.ndarray:

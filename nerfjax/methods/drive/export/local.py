@@ -69,7 +69,7 @@ class LocalDrive:
     Attributes:
         times: of the frames, and of the last one's end, on the log's clock.
         span: the microseconds that may be rendered, which begin a frame early, for the first one's shutter.
-        surfaces: [n, 3] the centres of the street's opaque splats.
+        surfaces: [n, 3] points on the run's ground or, in an older run that has none, its opaque splats' centres.
     """
 
     def __init__(self, drive: Drive) -> None:
@@ -82,8 +82,8 @@ class LocalDrive:
             self.world_from_log[:3, 3] = -start.round()
         self.log_from_world = np.asarray(poses.invert(self.world_from_log))
 
-        street, ego = drive.gaussians(), self.world_from_log @ np.asarray(drive.ego.at(self.times))
-        self.surfaces = np.asarray(poses.transform(self.world_from_log, street.means[street.opacity_logits > 0]))
+        ego, (surfaces, self._has_ground) = self.world_from_log @ np.asarray(drive.ego.at(self.times)), _surfaces(drive)
+        self.surfaces = np.asarray(poses.transform(self.world_from_log, surfaces))
         height = ground.height_under(ego, self.surfaces)
         self.ego_from_rig = poses.mount((0, 0, height if abs(height) > ON_THE_GROUND else 0))
         self.rig_poses = ego @ self.ego_from_rig
@@ -93,6 +93,9 @@ class LocalDrive:
 
     def seconds(self, microseconds: int) -> float:
         return microseconds / 1e6 - self._clock_shift
+
+    def ground_mesh(self) -> ground.Mesh:
+        return ground.mesh(self.rig_poses, self.surfaces, all_ground=self._has_ground)
 
     @functools.cached_property
     def cameras(self) -> dict[str, Camera]:
@@ -115,3 +118,14 @@ class LocalDrive:
                 path = self.world_from_log @ np.asarray(actor.trajectory.at(times))
                 tracks[str(actor.id)] = Track(actor, kind or actor.label, self.microseconds(times), path)
         return tracks
+
+
+def _surfaces(drive: Drive) -> tuple[np.ndarray, bool]:
+    """In the log's world, and whether they are the ground's."""
+    sky = drive.model.graph.sky
+    if not (sky and sky.ground):
+        street = drive.gaussians()
+        return np.asarray(street.means)[np.asarray(street.opacity_logits) > 0], False
+    heights, corner = np.asarray(sky.ground.heights), np.asarray(sky.ground.corner)
+    level = np.column_stack([corner + float(sky.ground.spacing) * np.argwhere(np.ones_like(heights)), heights.ravel()])
+    return drive.to_model.world_points(level @ np.asarray(sky.level_from_world)), True

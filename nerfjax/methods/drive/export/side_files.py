@@ -12,7 +12,6 @@ from scipy.spatial.transform import Rotation
 import nerfjax
 from nerfjax.geometry import lens
 from nerfjax.geometry.camera import Camera
-from nerfjax.methods.drive.export import ground
 from nerfjax.methods.drive.export.local import LocalDrive, Track, shutter
 from nerfjax.methods.drive.trained import Drive
 
@@ -47,7 +46,7 @@ def side_files(drive: Drive, scene_id: str) -> dict[str, bytes]:
         name: json.dumps(document, ensure_ascii=False, default=lambda x: x.tolist()).encode(errors="replace")
         for name, document in documents.items()
     }
-    return files | {"mesh_ground.ply": ground.mesh(local.rig_poses, local.surfaces).as_ply()}
+    return files | {"mesh_ground.ply": local.ground_mesh().as_ply()}
 
 
 def _rig(local: LocalDrive, scene_id: str) -> dict[str, Any]:
