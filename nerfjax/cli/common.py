@@ -54,12 +54,15 @@ def print_scores(metrics: dict[str, Any], folder: Path) -> None:
         print(f"Step {metrics['step']:,}: {_describe(metrics, metrics['protocol'])}.")
     for region, scores in metrics.get("regions", {}).items():
         if scores["psnr"] is not None:
-            print(f"{region.replace('_', ' ').capitalize()} alone: {_describe(scores, metrics['protocol'])}.")
+            protocol = {"sizes": metrics["protocol"]["sizes"]} if region == "held_out_camera" else metrics["protocol"]
+            print(f"{region.replace('_', ' ').capitalize()} alone: {_describe(scores, protocol)}.")
     if lidar := metrics.get("lidar"):
         print(
             f"LiDAR depth error: median {lidar['median_depth_error']:.3f} m, mean {lidar['mean_depth_error']:.3f} m, "
             f"on {lidar['returns']:,} returns of {lidar['sweeps']} held-out sweeps."
         )
+    if depth := metrics.get("camera_depth"):
+        print(f"Camera depth is within 5% of {depth['within_5_percent']:.1%} of {depth['returns']:,} held-out returns.")
     peak = metrics["peak_device_bytes"]
     print(
         f"Training took {metrics['training_seconds']:.1f} s, after {metrics['load_seconds']:.1f} s of loading and "

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from nerfjax.geometry.arrays import Values
+
 STATIONS = np.array([0, *np.geomspace(3, 200, 10), 10_000], np.float32)
 """Metres along a ray at which its height over the ground is found. Between two, the ground is taken to be a plane."""
 
@@ -28,7 +30,7 @@ class Ground(NamedTuple):
     intensity: Any
     reach: Any
 
-    def nearness(self, origin: Array, rays: Array) -> Array:
+    def nearness(self, origin: Values, rays: Values) -> Array:
         """One over the multiple of each of `rays` [..., 3] at which it meets the ground, and 0 if it never does."""
         points = origin + STATIONS[:, None] * rays[..., None, :]
         clearances = points[..., 2] - self._look_up(self.heights[..., None], points)[..., 0]
@@ -37,10 +39,10 @@ class Ground(NamedTuple):
         places = STATIONS[:-1] + np.diff(STATIONS) * before / jnp.where(crosses, before - after, 1)
         return jnp.where(crosses, 1 / places, 0).max(axis=-1)
 
-    def color_at(self, points: Array) -> Array:
+    def color_at(self, points: Values) -> Array:
         return self._look_up(self.colors, points)
 
-    def _look_up(self, grid: Array, points: Array) -> Array:
+    def _look_up(self, grid: Array, points: Values) -> Array:
         row, column = jnp.unstack((points[..., :2] - self.corner) / self.spacing, axis=-1)
         return bilinear(grid, row, jnp.clip(column, 0, grid.shape[1] - 1))
 

@@ -17,12 +17,13 @@ STORED = Path(__file__).parents[1] / "stored_runs/v1"
 def test_scores_come_with_their_split_cameras_and_size(tmp_path, capsys):
     run = shutil.copytree(STORED / "drive", tmp_path / "run")
     main(["eval", f"--run={run}"])
-    metrics, (photos, actors, moving, lidar, *_) = (
+    metrics, (photos, actors, moving, lidar, depth, *_) = (
         json.loads((run / "metrics.json").read_text()),
         capsys.readouterr().out.splitlines(),
     )
     assert metrics["psnr"] > 23 and metrics["regions"]["moving_actors"]["psnr"] > 22
     assert metrics["lidar"]["median_depth_error"] < 0.05 and metrics["lidar"]["intensity_rmse"] < 0.15
+    assert f"{metrics['camera_depth']['within_5_percent']:.1%}" in depth
     for line in photos, actors, moving:
         assert "6 held-out views of 64x40 from front, front_right" in line
     assert actors.startswith("Actors alone: PSNR") and lidar.endswith("3 held-out sweeps.")

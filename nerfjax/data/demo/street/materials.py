@@ -36,8 +36,8 @@ class Daylight(NamedTuple):
     @classmethod
     @functools.cache
     def named(cls, sky: str) -> "Daylight":
-        *colors, sun, ambient = SKIES[sky]
-        return cls(*map(linear, colors), Vector.of(sun), Vector.of(ambient))
+        horizon, zenith, cloud, sun, ambient = SKIES[sky]
+        return cls(linear(horizon), linear(zenith), linear(cloud), Vector.of(sun), Vector.of(ambient))
 
 
 SKIES: dict[str, tuple[Any, ...]] = {
