@@ -6,7 +6,6 @@ and gets what follows `--` untouched. One that takes a list of paths has `run(fl
 """
 
 import contextlib
-import functools
 import gc
 import importlib
 import logging
@@ -130,9 +129,10 @@ def _run_command(name: str, arguments: list[str]) -> None:
         command.run(flags)
 
 
-@functools.cache
 def _import_command(module: str) -> ModuleType:
     """What it imports lives to the end, so the garbage collector, which tracing often sets off, need never walk it."""
+    if module in sys.modules:
+        return sys.modules[module]
     gc.disable()
     try:
         return importlib.import_module(module)

@@ -66,7 +66,7 @@ def _forward(
     grid, count, rows = layout.grid, len(rows.opacities), rows._replace(channels=rows.channels[: layout.channels])
     table = _by_splat(_pack_kernel, "pack", count, backend.floats(count, layout.columns), implementation)(rows)
     image = backend.floats(layout.channels + 1, grid.rows * TILE_HEIGHT, grid.columns * TILE_WIDTH)
-    segments, cuts = cut(bins.starts, len(bins.splat_ids)), None
+    segments, cuts = cut(jnp.asarray(bins.starts), len(bins.splat_ids)), None
     inputs = segments, bins.splat_ids, table
     if blocks := BLOCKS_PER_TILE * count_cuts(len(bins.splat_ids)):
         canvases = backend.floats(blocks, layout.channels + 2, backend.LANES)
