@@ -4,7 +4,7 @@ nerfjax train --import=experiments/methods/pruning.py --method=pruned --out=runs
 """
 
 import dataclasses
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import jax.numpy as jnp
 from jax import Array
@@ -15,6 +15,7 @@ from nerfjax.method import Setup
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PrunedConfig(nerfjax.SplatConfig):
+    strategy: Literal["guided", "mcmc", "classic"] = "mcmc"  # for the cap of the baseline that it extends
     min_sightings: Annotated[int, "A splat must show in this many steps from one refinement to the next."] = 1
 
 

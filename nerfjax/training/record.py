@@ -23,6 +23,7 @@ from nerfjax.method import Method
 from nerfjax.runtime import environment
 from nerfjax.runtime.errors import InputError
 from nerfjax.runtime.outputs import Pathlike, write_json
+from nerfjax.scene.camera_model import CorrectionsConfig
 from nerfjax.training.config import TrainConfig, choose_implementation
 from nerfjax.training.evaluate import METRICS, difference_from_scored
 from nerfjax.training.fingerprint import Fingerprint, camera_difference
@@ -223,11 +224,11 @@ def check_format_version(version: int, path: Path) -> None:
 
 def read_settings(settings: dict[str, Any]) -> tuple[TrainConfig, type[Method], Any]:
     method = methods.named(settings["method"], settings.get("method_module"))
-    return (
-        _from_dict(TrainConfig, settings["config"]),
-        method,
-        _from_dict(method.config_type, settings["method_config"]),
-    )
+    saved = dict(settings["method_config"])
+    if typing.get_type_hints(method.config_type).get("corrections") is CorrectionsConfig:  # An older run had none.
+        none = dict.fromkeys(("poses", "focal", "exposure", "falloff"), False)
+        saved["corrections"] = none | saved.get("corrections", {})
+    return _from_dict(TrainConfig, settings["config"]), method, _from_dict(method.config_type, saved)
 
 
 def _from_dict(config_type: Any, values: dict[str, Any]) -> Any:

@@ -53,6 +53,8 @@ def test_a_stored_run_scores_and_resumes(folder, tmp_path):
     before, config = run.evaluate(capture), nerfjax.TrainConfig(steps=run.step + 2)
     after = nerfjax.train(capture, run.folder, config, resume=True, show_progress=False).evaluate(capture)
     assert after["resumed_from"] == before["step"]
+    if folder.name != "drive":
+        assert not Record.read(run.folder).method_config.corrections.any, "it was begun with no camera model"
     assert after["psnr"] == pytest.approx(before["psnr"], abs=1)
     if first := FIRST_SCORES.get(f"{folder.parent.name}/{folder.name}"):
         assert before["psnr"] == pytest.approx(first, abs=0.02)

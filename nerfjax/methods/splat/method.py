@@ -89,7 +89,7 @@ class SplatMethod(GaussianMethod):
         return Params(GaussianPool(Slots.of(seeds, (config.sh_degree + 1) ** 2)).padded(cap).slots), Aux()
 
     def recipe_optimizers(self) -> dict[str, optax.GradientTransformation]:
-        rates, cools = self.config.rates.for_run_of(self.setup.batches), self.config.strategy == "guided"
+        rates, cools = self.config.rates.for_run_of(self.setup.batches), isinstance(self.strategy, Guided)
         rates, steps = rates.before_cooling() if cools else rates, self.setup.steps
         degrees = np.sqrt(np.arange((self.config.sh_degree + 1) ** 2)).astype(int)[:, None, None]
         by_degree = np.where(degrees == 0, rates.color, rates.harmonics)
