@@ -1,0 +1,68 @@
+"""Reports on H100 captures of `experiments/ordinary`, against the clocks that the programs themselves printed."""
+
+import functools
+
+import pytest
+
+from tests.profiling.real_captures import report_on, unpack
+
+# The fault's kind and place, and the milliseconds a step with it and without.
+PROGRAMS = {
+    "conv_net": ("data_starvation", "decode (conv_net.py:25)", 76.89, 2.368),
+    "product": ("tensor_cores_unused", "product.py:18", 21.79, 1.502),
+    "rnn": ("host_callback", "update (rnn.py:32)", 11.60, 3.024),
+    "sampler": ("recompilation", "<module> (sampler.py:35)", 1007.5, 1.622),
+    "torch_net": ("data_starvation", "train_step (torch_net.py:22)", 125.7, 7.387),
+}
+QUICK = {"conv_net", "product", "ode_solver", "torch_net"}
+each_program = pytest.mark.parametrize(
+    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in PROGRAMS]
+)
+
+
+@pytest.fixture(scope="module")
+def report_of(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("captures")
+    return functools.cache(lambda name: report_on(unpack(f"ordinary/{name}", folder)))
+
+
+@each_program
+def test_the_step_is_the_programs_own_and_its_work_has_a_source(report_of, name):
+    for capture, clock in zip((f"{name}_fault", name), PROGRAMS[name][2:], strict=True):
+        assert report_of(capture)["step_seconds"] == pytest.approx(clock / 1000, rel=0.05)
+        assert report_of(capture)["attributed_fraction"] >= 0.9 or name == "torch_net"
+
+
+@each_program
+def test_the_fault_comes_first_with_what_its_cure_saves(report_of, name):
+    kind, where, slow, quick = PROGRAMS[name]
+    worst = report_of(f"{name}_fault")["findings"][0]
+    assert (worst["kind"], worst["where"]) == (kind, where)
+    assert worst["saving"] == pytest.approx(1 - quick / slow, rel=0.2)
+
+
+@each_program
+def test_the_cured_program_gets_no_finding(report_of, name):
+    assert report_of(name)["findings"] == []
+
+
+def test_a_large_bfloat16_products_rate_is_2mnk_over_the_programs_clock(report_of):
+    [product] = report_of("product")["products"]
+    assert product["flops_per_second"] == pytest.approx(2 * 8192**3 / (PROGRAMS["product"][-1] / 1000), rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "clock", "kind", "words"),
+    [
+        ("copies_in_a_loop", 1.293, "device_copies", "what a loop carries"),  # A state that one array holds.
+        ("filter_jit", 7.222, "sync_blocking", "calling __call__ of equinox"),
+        ("graph_updates", 2.373, "launch_overhead", "donate_argnums"),  # A small transformer.
+        ("shared_gpu", 9.665, "shared_gpu", "longer than they usually do"),  # It takes 4.6 ms alone.
+    ],
+)
+def test_a_fault_that_nobody_planted_is_found(report_of, name, clock, kind, words):
+    report = report_of(name)
+    worst = report["findings"][0]
+    assert (worst["kind"], report["step_seconds"]) == (kind, pytest.approx(clock / 1000, rel=0.05))
+    assert words in worst["evidence"] + worst["advice"]
+    assert "reraise_with_filtered_traceback" not in str(report)
