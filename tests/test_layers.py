@@ -40,8 +40,7 @@ def test_imports_run_one_way():
         if imported.startswith("jax.experimental.pallas.triton"):
             assert module == "pallas_kernels.backend.triton", offence
         if imported.startswith(("jax._src", "jaxlib")):
-            # The probe runs in a Python that may have no pallas_kernels, and reports its own failures.
-            assert module.startswith(("pallas_kernels.backend.", "nerfjax.profiling.capture.probe.")), offence
+            assert module.startswith("pallas_kernels.backend."), offence
         if module.endswith(".xla"):
             assert {"pallas", "backend"}.isdisjoint(imported.split(".")), offence
 
@@ -50,5 +49,5 @@ def test_profiling_imports_nothing_of_the_engine():
     allowed = ("nerfjax.profiling.", "nerfjax.runtime.", "nerfjax.tracing.")
     for module, imported in imports():
         if module.startswith("nerfjax.profiling.") and imported.startswith(("nerfjax", "pallas_kernels")):
-            is_probe = imported.startswith(("nerfjax_probe", "nerfjax_replay", "nerfjax_sampler"))
+            is_probe = imported.startswith(("nerfjax_probe", "nerfjax_sampler"))
             assert is_probe or f"{imported}.".startswith(allowed), f"{module} imports {imported}"

@@ -21,7 +21,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_string("out", None, "An empty folder for the capture.", flag_values=flags, required=True)
     define_shared_flags(flags)
     importing.define_flag(flags)
-    kernels = f"How many hot kernels ncu measures afterwards. Default: {HOT_KERNELS} for train and render, or 0."
+    kernels = f"How many hot kernels ncu measures, in a second run. Default: {HOT_KERNELS} for train and render, or 0."
     define_count("kernels", None, kernels)
     define_count("delay", 0, "Seconds of the command to leave out.")
     define_count("duration", 0, "Seconds to capture, after which the command is stopped. 0 waits for its end.")

@@ -94,14 +94,6 @@ def test_another_command_is_captured_whole_and_reaches_both_tools_untouched(tool
     assert "--capture-range=cudaProfilerApi" not in tools("nsys")[0]
 
 
-@pytest.mark.parametrize("fails", [False, True])
-def test_the_command_is_run_again_only_if_its_programs_cannot_be_replayed(tools, profile, monkeypatch, fails):
-    monkeypatch.setattr(capture.probe, "replaying", lambda _, programs: ["replay", *programs])
-    monkeypatch.setenv("ncu_says", "==ERROR== The application returned an error code (1)." * fails)
-    assert bool(profile(PYTHON, "--kernels=8")["kernels"][0]["counters"]) != fails
-    assert tools("ncu")[0][-2] == (PYTHON[0] if fails else "replay")
-
-
 def test_no_file_holds_the_environment(tools, profile, monkeypatch, tmp_path):
     for name, value in {"TOKEN": "", "MY_TOKEN": "hunter2", "PW": "hunter2"}.items():
         monkeypatch.setenv(name, value)

@@ -2,20 +2,14 @@
 
 import json
 import lzma
-import os
-import subprocess
 import sys
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import pytest
 
 from nerfjax.cli.main import main
 from nerfjax.profiling.analysis.memory import memory_of
-from nerfjax.profiling.capture import probe
-from nerfjax.profiling.capture.probe.nerfjax_replay import replay
 from nerfjax.profiling.readers.hlo import parse_program
 from nerfjax.profiling.readers.host import Host
 from tests.profiling import real_captures
@@ -91,23 +85,6 @@ def test_stripped_it_has_no_folders_and_reports_the_same(profiled, tmp_path, mon
     stripped = real_captures.unpack("stripped", tmp_path)
     main(["report", f"--nsys={stripped / 'timeline.xplane.pb'}", f"--out={stripped}"])
     assert json.loads((stripped / "report.json").read_bytes()) == report
-
-
-@pytest.mark.slow
-def test_a_program_is_replayed_with_its_own_inputs_unless_it_calls_back(tmp_path):
-    (script := tmp_path / "theirs.py").write_text("""import jax, numpy as np
-jax.config.update("jax_enable_x64", True)
-def scaled(x, unused, key): return x * jax.random.key_data(key)[1]
-def noisy(x): return jax.debug.print("{}", x) or x + 1
-print(jax.jit(scaled, donate_argnums=0)(jax.device_put(np.arange(3.0)), 1, jax.random.key(7)), jax.jit(noisy)(1.0))
-""")
-    variables = os.environ | probe.variables(tmp_path, replays=str(tmp_path)) | {"JAX_PLATFORMS": "cpu"}
-    assert b"14.] 2.0" in subprocess.run([sys.executable, script], env=variables, capture_output=True).stdout
-    scaled, noisy = (next(tmp_path.glob(f"hlo/*{name}*")).stem for name in ("scaled", "noisy"))
-    assert probe.replaying(tmp_path, [scaled, noisy]) is probe.replaying(tmp_path, [scaled, ""]) is None
-    command = probe.replaying(tmp_path, [scaled])
-    subprocess.run(command, check=True)
-    assert np.ravel(replay(Path(command[-1]))).tolist() == [0, 7, 14]
 
 
 def test_the_peak_of_memory_is_near_xlas_and_names_its_arrays():

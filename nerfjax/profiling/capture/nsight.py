@@ -51,10 +51,6 @@ class NoCountersError(Exception):
     """Says why ncu measured nothing, and the fix. The timeline is still worth a report."""
 
 
-class NothingRanError(NoCountersError):
-    """ncu was allowed to measure, and saw none of the kernels."""
-
-
 def has_gpu() -> bool:
     """Asks the driver, since asking JAX would take the memory that the profiled command needs."""
     if os.environ.get("JAX_PLATFORMS") == "cpu":
@@ -184,7 +180,7 @@ def record_counters(
         )
     if not report.exists():
         errors = re.findall(r"^==ERROR== (.*)", said, re.MULTILINE) or [f"It exited with status {status}."]
-        raise NothingRanError(f"ncu measured no kernel. {errors[0]} See counters.log.")
+        raise NoCountersError(f"ncu measured no kernel. {errors[0]} See counters.log.")
     export = [str(ncu), f"--import={report.absolute()}", *CSV_FLAGS]
     exported = subprocess.run(export, capture_output=True)
     if exported.returncode:

@@ -1,6 +1,5 @@
 """`nerfjax profile`'s passes: a timeline, then counters for its hot kernels. Or `jax.profiler`, failing nsys."""
 
-import contextlib
 import itertools
 import json
 import logging
@@ -16,7 +15,7 @@ from nerfjax.profiling.analysis.steps import find_steps
 from nerfjax.profiling.capture import nsight, probe, window
 from nerfjax.profiling.capture.nsight import NoCountersError, Span
 from nerfjax.profiling.readers.folder import read_capture
-from nerfjax.profiling.readers.timeline import Timeline, function_name, is_collective, longest
+from nerfjax.profiling.readers.timeline import Timeline, function_name, is_collective
 from nerfjax.profiling.tools import find_ncu, find_nsys
 from nerfjax.runtime import outputs
 from nerfjax.runtime.errors import InputError
@@ -64,13 +63,12 @@ def _capture_with_nsys(
     with tempfile.TemporaryDirectory(prefix="nerfjax-") as folder:
         scratch = Path(folder) if kernels and alone else None
         variables = window.request("nsys", out, scratch) if span.marked else {}
-        variables |= _probe(command, out, span, replays=folder if scratch and not span.marked else "")
-        timeline = nsight.record_timeline(nsys, command, out, span, variables)
+        timeline = nsight.record_timeline(nsys, command, out, span, variables | _probe(command, out, span))
         try:
             if not alone:
                 raise NoCountersError(_ALONE_ONLY)
             if not scratch:
-                raise NoCountersError(f"--kernels is 0. Give --kernels={HOT_KERNELS} to have ncu measure them.")
+                raise NoCountersError(f"--kernels is 0. Give --kernels={HOT_KERNELS} for a second run under ncu.")
             counters = _capture_counters(command, out, span, kernels, scratch)
         except NoCountersError as error:
             return Captured(timeline, None), [f"There are no kernel counters, because {error}"]
@@ -96,30 +94,21 @@ def _obstacle_to_nsys() -> str | None:
     return None
 
 
-def _hottest(timeline: Timeline, count: int) -> tuple[list[str], list[str]]:
-    """Kernels of the warm part, as XLA tries out many while it compiles; and the programs that run them the most."""
+def _hottest(timeline: Timeline, count: int) -> list[str]:
+    """Of the warm part, as XLA tries out many kernels while it compiles."""
     steps = find_steps(timeline)
-    warm = timeline if timeline.recording else timeline.between(steps.start, steps.end)
-    totals = warm.kernel_totals()
+    totals = (timeline if timeline.recording else timeline.between(steps.start, steps.end)).kernel_totals()
     if any(is_collective(kernel.name) for kernel in totals):
         raise NoCountersError(_ALONE_ONLY)
     least = LEAST_HOT_SHARE * sum(kernel.seconds for kernel in totals)
-    hot = [kernel.name for kernel in totals[:count] if kernel.seconds >= least]
-    launches = ([x for device in warm.devices for x in device.activities if x.name == name] for name in hot)
-    programs = [longest(work, lambda activity: activity.operation.file) for work in launches]
-    return list(dict.fromkeys(map(function_name, hot))), list(dict.fromkeys(programs))
+    return list(dict.fromkeys(function_name(kernel.name) for kernel in totals[:count] if kernel.seconds >= least))
 
 
 def _capture_counters(command: Sequence[str], out: Path, span: Span, count: int, scratch: Path) -> Path:
-    kernels, programs = _hottest(read_capture(out / "timeline.sqlite").timeline, count)
-    if not kernels:
+    if not (kernels := _hottest(read_capture(out / "timeline.sqlite").timeline, count)):
         raise NoCountersError("no kernel takes 1% of the time.")
     if (ncu := find_ncu()) is None:
         raise NoCountersError(f"ncu was not found. {nsight.INSTALL}")
-    if replay := probe.replaying(scratch, programs):
-        logger.info(f"Replaying the compiled programs under ncu, for {', '.join(kernels)}.")
-        with contextlib.suppress(nsight.NothingRanError):  # As when they call a library that only the command loads.
-            return nsight.record_counters(ncu, replay, out, Span(), kernels, {})
     logger.info(f"Running the command again under ncu, for {', '.join(kernels)}.")
     variables = window.request("ncu", out, scratch) if span.marked else {}
     return nsight.record_counters(ncu, command, out, span, kernels, variables)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 _INSTALLED, _STANDARD = "site-packages/", "lib/python/"
 _LAUNCHERS = (f"{_INSTALLED}jax/", f"{_INSTALLED}absl/", "pallas_kernels/backend/")
-_PLUMBING = (_STANDARD, *_LAUNCHERS, "<frozen", "nerfjax_probe.py", "nerfjax_replay.py")
+_PLUMBING = (_STANDARD, *_LAUNCHERS, "<frozen", "nerfjax_probe.py")
 # By the package's contents, since a checkout is called nerfjax too, and users keep their own programs in it.
 _PARTS = "|".join(re.escape(path.stem) for path in Path(__file__).parents[2].iterdir())
 _OURS = re.compile(rf"(?:.*/)?((?:nerfjax/(?:{_PARTS})|pallas_kernels)(?:/\w+)*\.py)")

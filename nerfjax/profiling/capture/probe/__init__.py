@@ -6,7 +6,6 @@ nerfjax, so these modules import only the standard library and the program's own
 
 import json
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +19,3 @@ def variables(out: Path, **settings: Any) -> dict[str, str]:
         # Or a cached program comes with the scopes and lines of whichever code first compiled it.
         "JAX_COMPILATION_CACHE_INCLUDE_METADATA_IN_KEY": "true",
     }
-
-
-def replaying(folder: Path, programs: Iterable[str]) -> list[str] | None:
-    """The command that calls these files of `hlo/` once each, if the probe kept them all in `folder`."""
-    kept = [folder / program.rpartition("_")[2] for program in programs]
-    if not kept or not all(path.is_file() for path in kept):
-        return None
-    return [(folder / "python").read_text(), str(Path(__file__).with_name("nerfjax_replay.py")), *map(str, kept)]

@@ -5,18 +5,17 @@ from __future__ import annotations
 import atexit
 import collections
 import contextlib
+import hashlib
 import importlib.util
 import json
 import os
 import signal
 import threading
 import time
-import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from nerfjax_replay import Keeper, digest_of
 from nerfjax_sampler import Sampler
 
 LONGEST_TRACE = 60
@@ -32,11 +31,9 @@ class Probe:
 
     Args:
         trace: run `jax.profiler` from the first compilation on, or for `duration` seconds after `delay`.
-        replays: a folder in which to keep each program with its inputs.
     """
 
-    def __init__(self, out: str, trace: bool = False, delay: int = 0, duration: int = 0, replays: str = "") -> None:
-        self._replays = replays
+    def __init__(self, out: str, trace: bool = False, delay: int = 0, duration: int = 0) -> None:
         self._out, self._wants_trace, self._delay, self._duration = Path(out), trace, delay, duration
         self._began = self._last_new = time.monotonic()
         self._sampler = Sampler(self._record)
@@ -76,25 +73,9 @@ class Probe:
             jax.monitoring.register_event_time_span_listener(self._on_event)
         self._record(versions={"jax": jax.__version__})
         atexit.register(self._end)  # Again, so that it comes before JAX's own clean-up.
-        if self._replays:
-            with self._reporting("keep inputs for ncu"):
-                self._keep_inputs(importlib.import_module("jax._src.interpreters.pxla").ExecuteReplicated)
         if self._wants_trace:
             self._start_trace, self._stop_trace = jax.profiler.start_trace, jax.profiler.stop_trace
             jax.profiler.start_trace = jax.profiler.stop_trace = jax.profiler.trace = self._skip_own_trace
-
-    def _keep_inputs(self, executor: Any) -> None:
-        """A program's first call goes through Python, and as a rule its later ones do not."""
-        keeper, execute, called = Keeper(self._replays), executor.__call__, weakref.WeakSet[Any]()
-
-        def keep_and_execute(call: Any, *arguments: Any) -> Any:
-            if call not in called:
-                called.add(call)
-                with self._reporting("keep inputs for ncu"):
-                    keeper.keep(call, arguments)
-            return execute(call, *arguments)
-
-        executor.__call__ = keep_and_execute
 
     def _skip_own_trace(self, *_: Any, **__: Any) -> contextlib.AbstractContextManager[None]:
         self._record(missing="The program's own jax.profiler trace was skipped, as only one can run at a time.")
@@ -120,7 +101,7 @@ class Probe:
             for executable in (executable for key, executable in alive.items() if key not in self._seen):
                 module = executable.hlo_modules()[0]
                 text = module.to_string().encode()
-                if (digest := digest_of(text)) not in self._saved:
+                if (digest := hashlib.sha256(text).hexdigest()[:8]) not in self._saved:
                     name = f"{len(self._saved):04}_{module.name[:100]}_{digest}"
                     self._saved.add(digest)
                     self._last_new = time.monotonic()
