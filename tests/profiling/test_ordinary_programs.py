@@ -14,7 +14,7 @@ PROGRAMS = {
     "sampler": ("recompilation", "<module> (sampler.py:35)", 1007.5, 1.622),
     "torch_net": ("data_starvation", "train_step (torch_net.py:22)", 125.7, 7.387),
 }
-QUICK = {"conv_net", "product", "ode_solver", "torch_net"}
+QUICK = {"conv_net", "product", "torch_net"}
 each_program = pytest.mark.parametrize(
     "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in PROGRAMS]
 )
@@ -46,6 +46,24 @@ def test_the_cured_program_gets_no_finding(report_of, name):
     assert report_of(name)["findings"] == []
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "kind", "slow", "quick"),
+    [
+        ("classifier", "periodic_stall", 21.66, 7.222),
+        ("decoder", "device_copies", 3.842, 1.532),
+        ("ode_solver", "host_control_flow", 3.489, 1.293),  # Cured, it is copies_in_a_loop.
+        ("transformer", "periodic_stall", 32.30, 4.616),
+    ],
+)
+def test_so_does_a_fault_whose_cure_has_no_clean_capture(report_of, name, kind, slow, quick):
+    report = report_of(f"{name}_fault")
+    assert report["step_seconds"] == pytest.approx(slow / 1000, rel=0.05)
+    assert report["attributed_fraction"] >= 0.9
+    assert report["findings"][0]["kind"] == kind
+    assert report["findings"][0]["saving"] == pytest.approx(1 - quick / slow, rel=0.2)
+
+
 def test_a_large_bfloat16_products_rate_is_2mnk_over_the_programs_clock(report_of):
     [product] = report_of("product")["products"]
     assert product["flops_per_second"] == pytest.approx(2 * 8192**3 / (PROGRAMS["product"][-1] / 1000), rel=0.05)
@@ -57,7 +75,7 @@ def test_a_large_bfloat16_products_rate_is_2mnk_over_the_programs_clock(report_o
         ("copies_in_a_loop", 1.293, "device_copies", "what a loop carries"),  # A state that one array holds.
         ("filter_jit", 7.222, "sync_blocking", "calling __call__ of equinox"),
         ("graph_updates", 2.373, "launch_overhead", "donate_argnums"),  # A small transformer.
-        ("shared_gpu", 9.665, "shared_gpu", "longer than they usually do"),  # It takes 4.6 ms alone.
+        pytest.param("shared_gpu", 9.665, "shared_gpu", "longer than they usually do", marks=pytest.mark.slow),
     ],
 )
 def test_a_fault_that_nobody_planted_is_found(report_of, name, clock, kind, words):
