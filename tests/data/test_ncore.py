@@ -10,6 +10,8 @@ from nerfjax.data.load import load_capture
 from nerfjax.data.media.images import load_view
 from nerfjax.geometry.lens import distort
 from nerfjax.runtime.errors import InputError
+from nerfjax.training.fingerprint import camera_difference
+from nerfjax.training.migration import with_approximate_lenses
 from tests.data.tiny_kitti import write_tracking
 
 ncore = pytest.importorskip("ncore.data")
@@ -117,3 +119,17 @@ def test_what_is_not_read_is_named(tmp_path, drive):
     for unused in ("the masks dirt of image_02", "the poses refined", "the radars radar_front"):
         assert f"Not used: {unused}" in " ".join(copy.notes)
     assert {*map(str, stores)} == {*map(str, copy.files)}
+
+
+def test_a_run_from_before_lenses_were_drawn_keeps_the_lens_that_it_had(tmp_path, drive):
+    def with_prism(camera):
+        return dataclasses.replace(pinhole(camera), thin_prism_coeffs=np.float32([0.01, 0, 0, 0]))
+
+    write_ncore(drive, tmp_path, lens=with_prism)
+    capture = load_capture(tmp_path)
+    assert capture.frames[0].camera.distortion[8] == pytest.approx(0.01)
+    recorded = {frame.name: frame.camera.without_lens() for frame in capture.training_frames}
+    assert camera_difference(recorded, capture.training_frames, "training")
+    as_then = with_approximate_lenses(capture, recorded)
+    assert camera_difference(recorded, as_then.training_frames, "training") is None
+    assert {x.camera.lens for x in as_then.frames} == {x.lens for x in as_then.rig.cameras.values()} == {"pinhole"}

@@ -68,7 +68,7 @@ def test_the_demo_with_uneven_exposure_and_rough_poses_scores_nearly_as_well(tmp
     captures = {"clean": clean, "rough": spoilt(clean, degrees=0.5)[0]}
     runs = {name: nerfjax.train(x, tmp_path / name, show_progress=False) for name, x in captures.items()}
     scores = {name: runs[name].evaluate(x)["psnr"] for name, x in captures.items()}
-    assert scores["clean"] > 29.2 and scores["rough"] > scores["clean"] - 1.5, scores
+    assert scores["clean"] > 29.4 and scores["rough"] > scores["clean"] - 1.5, scores
     assert not (runs["clean"]._model[0].photos.any() or runs["clean"]._model[0].falloff.any())
 
 
