@@ -33,7 +33,7 @@ def has_fisheye(camera: Camera) -> bool:
     return any(model in FISHEYES for model in camera.lens.split("+"))
 
 
-def packed(camera: Camera) -> tuple[Lens, Values]:
+def packed(camera: Camera) -> tuple[Lens, Any]:
     """As the kernels take it."""
     xp, models = namespace(camera.distortion, camera.windshield), camera.lens.replace("pinhole", "opencv").split("+")
     windshield = np.zeros((2, 0, 0)) if camera.windshield is None else camera.windshield
@@ -80,7 +80,7 @@ def pixel_centres(camera: Camera) -> Values:
 def distort(camera: Camera, rays: Values) -> tuple[Values, Values]:
     """The positions [..., 2] of rays [..., 3] in the camera's axes, and whether the lens takes each in."""
     xp, (lens, numbers) = namespace(rays, camera.distortion), packed(camera)
-    x, y = lens.ideal(numbers, *xp.moveaxis(rays, -1, 0), xp)
+    x, y = lens.ideal(numbers, rays[..., 0], rays[..., 1], rays[..., 2], xp)
     (faces,) = lens.choose(numbers, lambda: [(rays != 0).any(axis=-1)], lambda: [rays[..., 2] > 0], xp)
     if is_ideal(camera):
         return xp.stack([x, y], axis=-1), faces
@@ -103,7 +103,7 @@ def rays(camera: Camera, positions: Values) -> tuple[jax.Array, jax.Array]:
         valid = converged & (jnp.square(ideal).sum(axis=-1) < _reach(fixed_camera) ** 2)
         # One more step from the root carries its exact derivative, and keeps diverged guesses out of gradients.
         positions = _newton_step(camera, *(jnp.where(valid[..., None], x, 0) for x in (ideal, positions)))
-    return jnp.stack(lens.ray(numbers, *jnp.unstack(positions, axis=-1), jnp), axis=-1), valid
+    return jnp.stack(lens.ray(numbers, positions[..., 0], positions[..., 1], jnp), axis=-1), valid
 
 
 def pixel_rays(camera: Camera) -> tuple[jax.Array, jax.Array]:
@@ -117,7 +117,7 @@ def host_rays(camera: Camera, pixels: np.ndarray) -> np.ndarray:
         (radii, reached), lengths = _probed(camera), np.linalg.norm(positions, axis=-1, keepdims=True) + 1e-12
         inside = radii <= _reach(camera)
         positions = positions * np.interp(lengths, reached[inside], radii[inside]) / lengths
-    return np.stack(lens.ray(numbers, *np.moveaxis(positions, -1, 0), np), axis=-1)
+    return np.stack(lens.ray(numbers, positions[..., 0], positions[..., 1], np), axis=-1)
 
 
 def along_axis(camera: Camera, depths: jax.Array) -> jax.Array:
@@ -188,7 +188,7 @@ def _farthest_corner(camera: Camera) -> Values:
 
 def _warp(camera: Camera, ideal: jax.Array) -> jax.Array:
     lens, numbers = packed(camera)
-    return jnp.stack(lens.warp(jnp.unstack(jnp.asarray(numbers)), *jnp.unstack(ideal, axis=-1), jnp), axis=-1)
+    return jnp.stack(lens.warp(jnp.unstack(jnp.asarray(numbers)), ideal[..., 0], ideal[..., 1], jnp), axis=-1)
 
 
 def _newton_step(camera: Camera, guess: jax.Array, target: jax.Array) -> jax.Array:

@@ -1,7 +1,6 @@
 """Projection through a lens, linearised at a point as a pinhole's is."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -46,8 +45,8 @@ def linearised(
             for w, focal in zip(lens.warp(numbers, u * share, v * share, jnp), (fx, fy), strict=True)
         ]
 
-    def ideal(*point: Any) -> list[Array]:
-        return lens.ideal(numbers, *point, xp=jnp)
+    def ideal(x: Array, y: Array, z: Array) -> list[Array]:
+        return lens.ideal(numbers, x, y, z, jnp)
 
     _, to_ideal = jax.linearize(ideal, *lens.choose(numbers, lambda: [x, y], guarded, jnp), z)
     (u, v), to_image = jax.linearize(warp, *ideal(x, y, z))
