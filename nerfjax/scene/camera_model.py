@@ -32,7 +32,7 @@ larger than a clean capture's are dropped, since they have fitted only what the 
 LEAST_TURN, LEAST_ZOOM, LEAST_GAIN, LEAST_FALLOFF = 1e-3, 0.01, 0.025, 0.2
 COARSE_FOCAL = 200
 """In pixels. A shorter one cannot resolve `LEAST_TURN`, so its pose is learned in larger units."""
-FALLOFF_RATE, RAYS_RATE = 0.01, 7
+FALLOFF_RATE, RAYS_RATE = 0.01, 4
 GROWTH, SHRINKAGE, EPOCHS = 1.5, 0.5, 20
 NEIGHBOURS = 2, 6, 18
 
