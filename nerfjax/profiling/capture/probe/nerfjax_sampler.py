@@ -12,6 +12,7 @@ import time
 import traceback
 from collections.abc import Callable
 from types import CodeType, FrameType
+from typing import Any
 
 PERIOD = 0.003
 _PROMPT_SWITCH = 0.0002
@@ -84,7 +85,7 @@ class Sampler:
 
 def _callee(frame: FrameType) -> str:
     """`self.step`, for a frame that is in the call `self.step(x)`. Empty before Python 3.11, which keeps no columns."""
-    positions = getattr(frame.f_code, "co_positions", tuple)()
+    positions: Any = getattr(frame.f_code, "co_positions", tuple)()
     line, _, start, end = next(itertools.islice(positions, max(frame.f_lasti, 0) // 2, None), [None] * 4)
     text = linecache.getline(frame.f_code.co_filename, line or 0).encode()[start:]
     call = re.match(rb"[\w.]+(?=\()", text) if end else None
