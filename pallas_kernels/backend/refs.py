@@ -57,7 +57,7 @@ def store_row(ref: Ref, row: Array, values: Sequence[Array], implementation: Imp
         ordered_ptx(store, row * ref.shape[1], *values[column : column + 4], results=[jnp.int32], ref=ref, writes=True)
 
 
-def store_where(mask: Array, ref: Ref, index: tuple[Array, ...], value: Array, implementation: Implementation) -> None:
+def store_where(mask: Array, ref: Ref, index: tuple[Any, ...], value: Array, implementation: Implementation) -> None:
     """`ref[index] = value` where `mask` holds. Elsewhere the index may be out of range."""
     mask = jnp.broadcast_to(mask, value.shape)
     if implementation == "interpret":  # Its own masked store writes the old values back, over those of other lanes.
