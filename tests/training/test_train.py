@@ -123,7 +123,7 @@ def test_files_that_are_not_checkpoints_are_left_alone(copy):
 def test_a_render_that_is_not_finite_lowers_the_score(copy, monkeypatch):
     run = nerfjax.Run(copy)
     view = run.render(next(iter(run.cameras.values())))
-    monkeypatch.setattr(run, "render", lambda _: view._replace(rgb=view.rgb * float("nan")))
+    monkeypatch.setattr(run, "render", lambda *_, **__: view._replace(rgb=view.rgb * float("nan")))
     assert run.evaluate(grey_capture())["psnr"] < 10
 
 
