@@ -4,6 +4,7 @@ Each `<format>/<method>` has `view.npy`: its render from its first training came
 Those of format 2 are those of format 1, resumed for ten steps by two processes, and sharded where they can be.
 Its `classic` is apart: antialiased, and trained afresh.
 Those of formats 3 and 4 were trained afresh with the same settings.
+Those in `v4_later` have what that format gained: the camera model, the guided strategy, and a drive's ground.
 """
 
 import shutil
@@ -54,7 +55,7 @@ def test_a_stored_run_scores_and_resumes(folder, tmp_path):
     after = nerfjax.train(capture, run.folder, config, resume=True, show_progress=False).evaluate(capture)
     assert after["resumed_from"] == before["step"]
     if folder.name != "drive":
-        assert not Record.read(run.folder).method_config.corrections.any, "it was begun with no camera model"
+        assert Record.read(run.folder).method_config.corrections.any == (folder.parent.name == "v4_later")
     assert after["psnr"] == pytest.approx(before["psnr"], abs=1)
     if first := FIRST_SCORES.get(f"{folder.parent.name}/{folder.name}"):
         assert before["psnr"] == pytest.approx(first, abs=0.02)
