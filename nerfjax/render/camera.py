@@ -33,7 +33,7 @@ class Optics(NamedTuple):
     tight_frustum: bool = False
 
     def of(self, camera: Camera, twist: Any) -> tuple[Pinhole, Viewpoint]:
-        calibration, model = [camera.intrinsics], None
+        calibration, model = list[Any]([camera.intrinsics]), None
         if twist is not None:
             calibration += [camera.readout, camera.exposure_time]
         if not lens.is_ideal(camera):

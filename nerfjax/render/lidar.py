@@ -109,13 +109,14 @@ def _over_ground(hits: Hits, sky: Sky | None, lidar: Lidar, rays: Array) -> tupl
     """A ray that splats leave mostly clear goes on to the ground. Also each ray's support."""
     if not (sky and (ground := sky.ground)):
         return hits, jnp.ones_like(hits.alpha)
-    rays = poses.rotate(sky.level_from_world, poses.rotate(lidar.world_from_lidar, rays))
+    rays = jnp.asarray(poses.rotate(sky.level_from_world, poses.rotate(lidar.world_from_lidar, rays)))
     rays /= jnp.linalg.norm(rays, axis=-1, keepdims=True)
     nearness = ground.nearness(poses.rotate(sky.level_from_world, lidar.position), rays)
     echoes = nearness * ground.reach > 1
     # Where the ground is too far to answer, a faint splat says more of the range than it does.
     on_ground = (nearness > 0) & (hits.alpha < jnp.where(echoes, 0.5, 1e-3))
-    met = jax.tree.map(functools.partial(jnp.where, on_ground), Hits(1.0, nearness, ground.intensity, echoes), hits)
+    of_ground = Hits(jnp.ones(()), nearness, ground.intensity, echoes)
+    met = jax.tree.map(functools.partial(jnp.where, on_ground), of_ground, hits)
     return met, hits.alpha + (1 - hits.alpha) * ~echoes * sky.seen_along(rays)[..., 1]
 
 

@@ -100,7 +100,7 @@ def as_rendered(sweep: Sweep, ego: Trajectory) -> Returns:
 def _seen_at(sweep: Sweep, ego: Trajectory, returns: Returns, delays: np.ndarray | None = None) -> Returns:
     """In the LiDAR's axes after each of `delays`; by default, at each return's own time."""
     scan = sweep.scan(ego)
-    times = scan.times if delays is None else sweep.lidar.time + delays.astype(np.float64)
+    times = scan.times if delays is None else np.asarray(sweep.lidar.time + delays.astype(np.float64))
     points = np.asarray(poses.transform(poses.invert(_mount(sweep, ego)), ego.carry(scan.points, times, back=True)))
     return returns._replace(points=points, delays=np.asarray(times - sweep.lidar.time))
 

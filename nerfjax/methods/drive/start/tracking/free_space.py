@@ -60,7 +60,7 @@ class FreeSpace(NamedTuple):
             moved[:3, 3],
             float(moved[1, 0]),
             sweep.time,
-            float(sweep.lidar.delays(1.0)),
+            float(sweep.lidar.delays(np.ones(()))),
         )
 
     def time_at(self, point: np.ndarray) -> float:
