@@ -51,7 +51,8 @@ def curvature(photo: Image.Image, camera: Any) -> float:
     lens, camera_from_rig = camera.intrinsics.opencv_pinhole_param, poses.invert(read_poses([camera.rig_to_camera])[0])
 
     def brightness(left: np.ndarray) -> np.ndarray:
-        x, y, z = np.moveaxis(poses.transform(camera_from_rig, np.stack([ahead, left, 0 * left], axis=-1)), -1, 0)
+        points = poses.transform(camera_from_rig, np.stack([ahead, left, 0 * left], axis=-1))
+        x, y, z = np.moveaxis(np.asarray(points), -1, 0)
         pixels = (
             lens.focal_length_y * y / z + lens.principal_point_y,
             lens.focal_length_x * x / z + lens.principal_point_x,
@@ -87,7 +88,7 @@ def drive(client: Any, scene: str, *, brakes: bool) -> list[Moment]:
     """From 0.8 m off the lane's centre, for as long as the scene lasts."""
     camera = client.get_available_cameras(scene_id=scene).available_cameras[0]
     route = client.get_available_trajectories(scene_id=scene).available_trajectories[0].trajectory.poses
-    ego, speed, moments = poses.mount((0, 0.8, 0)), CRUISE, []
+    ego, speed, moments = poses.mount((0, 0.8, 0)), CRUISE, list[Any]()
     for now in range(route[0].timestamp_us, route[-1].timestamp_us, round(1e6 * STEP)):
         other = cutting_in(time := STEP * len(moments))
         frame = {"scene_id": scene, "frame_start_us": now, "frame_end_us": now + 1}

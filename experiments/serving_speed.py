@@ -44,12 +44,12 @@ CAMERAS = {"front_wide": (0, 120), "front_tele": (0, 30), "cross_left": (55, 120
 def spec(lens: str, degrees: float) -> dict[str, Any]:
     half, centre = np.radians(degrees) / 2, {"principal_point_x": 960, "principal_point_y": 540}
     if lens == "pinhole":
-        model = {
+        model: dict[str, Any] = {
             "opencv_pinhole_param": centre | dict.fromkeys(("focal_length_x", "focal_length_y"), 960 / np.tan(half))
         }
     else:
         polynomial = {"reference_poly": "ANGLE_TO_PIXELDIST", "angle_to_pixeldist_poly": [0, 960 / half]}
-        model = {"ftheta_param": centre | polynomial}
+        model = {"ftheta_param": {**centre, **polynomial}}
     return {"resolution_w": 1920, "resolution_h": 1080, "shutter_type": "ROLLING_TOP_TO_BOTTOM", **model}
 
 
@@ -109,9 +109,12 @@ def memory() -> tuple[int, int]:
 def main(_: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     compiled: list[str] = []
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda event, _, **__: compiled.append(event) if event.endswith("jaxpr_to_mlir_module_duration") else None
-    )
+
+    def note(event: str, duration_secs: float, **kwargs: Any) -> None:
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            compiled.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
     began, run = time.perf_counter(), Run(_RUN.value)
     service = Service([run])
     scene = service.scenes[run.name]
@@ -143,9 +146,10 @@ def main(_: list[str]) -> None:
                 draw_and_encode_ms=alone(scene, messages.BatchRGBRenderRequest.FromString(requests[0])),
                 megabytes_a_batch=sum(map(len, pictures)) / 1e6,
             )
-            for camera, picture in zip(CAMERAS, pictures, strict=True) if _PICTURES.value else ():
-                Path(_PICTURES.value).mkdir(parents=True, exist_ok=True)
-                Path(_PICTURES.value, f"{lens}_{camera}.jpg").write_bytes(picture)
+            if folder := _PICTURES.value:
+                Path(folder).mkdir(parents=True, exist_ok=True)
+                for camera, picture in zip(CAMERAS, pictures, strict=True):
+                    Path(folder, f"{lens}_{camera}.jpg").write_bytes(picture)
 
         began, held, answered = time.perf_counter(), [], 0
         for _round in range(ROUNDS):

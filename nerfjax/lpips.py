@@ -4,7 +4,7 @@ import importlib.util
 import io
 import pickletools
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -39,7 +39,7 @@ class Lpips(NamedTuple):
                 blocks = jax.tree.map(lambda name: np.float32(file.get_tensor(name)), names)
         except (OSError, safetensors.SafetensorError) as error:
             raise InputError(f"{vgg}: cannot read VGG-16's weights ({error}). Take the file from {HUB_MODEL}") from None
-        return jax.device_put(cls(blocks, linear))
+        return jax.device_put(cls(blocks, list[Any](linear)))
 
     @jax.jit
     def __call__(self, image: Array, target: Array, mask: Array) -> Array:
@@ -49,7 +49,7 @@ class Lpips(NamedTuple):
         for number, (block, weights) in enumerate(zip(self.blocks, self.linear, strict=True)):
             if number:
                 both, counts = (
-                    lax.reduce_window(x, -np.inf, lax.max, *[(1, 2, 2, 1)] * 2, "VALID") for x in (both, counts)
+                    lax.reduce_window(x, -np.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID") for x in (both, counts)
                 )
             for kernel, bias in block:
                 layout = "NHWC", "OIHW", "NHWC"

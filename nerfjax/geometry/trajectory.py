@@ -52,7 +52,8 @@ class Trajectory:
         """[n, 3], on the host, without the work of rotations."""
         leg = (np.searchsorted(self.times, times) - 1).clip(0, max(len(self.times) - 2, 0))
         end = np.minimum(leg + 1, len(self.times) - 1)
-        share = (times - self.times[leg]) / np.maximum(self.times[end] - self.times[leg], 1e-9)
+        began, ended = np.asarray(self.times[leg]), np.asarray(self.times[end])
+        share = (times - began) / (ended - began).clip(1e-9)
         return np.asarray(self.positions[leg] + share[:, None] * (self.positions[end] - self.positions[leg]))
 
     def velocity(self, time: Values | float) -> tuple[Values, Values]:

@@ -70,7 +70,7 @@ def read_poses(given: Iterable[Any]) -> np.ndarray:
     return np.asarray(poses.from_parts(rotations.to_matrix(rows[:, 3:]), rows[:, :3]))
 
 
-def pose(matrix: np.ndarray) -> dict[str, Any]:
+def pose(matrix: Any) -> dict[str, Any]:
     vec, quat = matrix[:3, 3].tolist(), rotations.from_matrix(matrix[:3, :3]).tolist()
     return {"vec": dict(zip("xyz", vec, strict=True)), "quat": dict(zip("wxyz", quat, strict=True))}
 

@@ -91,7 +91,7 @@ class Scene:
             sensor=recorded.sensor if recorded else -1,
         )
         simulator, posed = self._posed(request, frame, camera)
-        shape = camera.width, camera.height, camera.lens, len(camera.distortion), np.shape(camera.windshield)
+        shape = camera.width, camera.height, camera.lens, len(camera.distortion), np.asarray(camera.windshield).shape
         room = int(np.clip(round(camera.width * camera.height / _USUAL_PIXELS), 1, _MOST_ROOM))
         finish = self._renderer(simulator, _paint, shape, room).start(posed)
         return lambda: np.asarray(finish().rgbx)
@@ -115,7 +115,9 @@ class Scene:
         if not frame.seconds:
             return returns.points, returns.intensities
         pose, velocity = self._motion(request, frame)
-        fired, last = (advanced(pose, velocity, x) for x in (lidar.delays(lidar.azimuths), frame.seconds / 2))
+        fired, last = (
+            advanced(pose, velocity, np.asarray(x)) for x in (lidar.delays(lidar.azimuths), frame.seconds / 2)
+        )
         points = poses.transform((poses.invert(last) @ fired)[np.nonzero(ranges)[1]], returns.points)
         return np.asarray(points), returns.intensities
 

@@ -78,7 +78,7 @@ def photograph(model: Model, request: Request, capacity: int, *, implementation:
     rays /= jnp.linalg.norm(rays, axis=-1, keepdims=True)
     distances, rise = depth / rays[..., 2], poses.rotate(mounted.world_from_camera, rays)[..., 2]
     key = jax.random.fold_in(jax.random.key(seed), jnp.round(1000 * moment.time).astype(int))
-    rgb = atmosphere.on_camera(model.corrections.colors(rgb, camera), distances, alpha, rise, key)
+    rgb = atmosphere.on_camera(model.corrections.colors(rgb, camera), distances, alpha, jnp.asarray(rise), key)
     span = jnp.abs(camera.readout).sum() + camera.exposure_time
     instances = without_strays(instances, rays, pose, twist, span, snapshot.nodes, traffic.reaches())
     levels = jnp.round(255 * rgb.clip(0, 1) * has_ray[..., None]).astype(jnp.uint8)

@@ -51,7 +51,7 @@ def depth_scores(
 
     pairs = [np.zeros((2, 0))]
     for sweep, frame in itertools.product(capture.held_out_sweeps, capture.held_out_frames):
-        if abs(sweep.lidar.time - frame.camera.time) < SAME_MOMENT:
+        if abs(float(sweep.lidar.time - frame.camera.time)) < SAME_MOMENT:
             camera = frame.camera.downscaled(downscale).without_lens()
             true, drawn = nearest_depths(drive.refined(camera), points_of(sweep)), render(camera)
             depth = np.where(np.asarray(drawn.alpha) > 0.5, np.asarray(drawn.depth), 0)

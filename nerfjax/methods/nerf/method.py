@@ -78,7 +78,8 @@ class NerfMethod(Method):
         points = capture.normalization.points(sample_points(capture))
         volume = place_volume(samples, self.settings.unbounded, radius, near, free_distance(capture), points)
         cameras = [capture.normalization.camera(frame.camera) for frame in capture.frames]
-        params, aux = {"field": self.model.init_params(seed)}, self.model.init_aux(cameras, volume) | volume._asdict()
+        params: Arrays = {"field": self.model.init_params(seed)}
+        aux = self.model.init_aux(cameras, volume) | volume._asdict()
         if self.settings.corrections.any:
             params["photos"], params["falloff"], viewpoints = camera_model.start(capture, self.setup.downscale)
             aux["viewpoints"] = viewpoints._asdict()
@@ -123,7 +124,8 @@ class NerfMethod(Method):
         traced = self.model.trace(params["field"], aux, batch.rays, batch.key)
         with stage(Stage.LOSS):
             by_ray = self.settings.distortion_weight * traced.distortion
-            gains, target = 1.0, batch.target
+            gains: Array | float = 1.0
+            target = batch.target
             if "photos" in params:
                 photos = _corrections(params, aux)
                 gains = batch.sampled.gains(

@@ -47,7 +47,7 @@ class Sampled(NamedTuple):
         """[3, count], from all the training photos' corrections."""
         focal, principal = jnp.split(self.cameras.intrinsics, 2, axis=-1)
         gains = viewpoints.gains(photos[self.indices], falloff, (self.pixels + 0.5 - principal) / focal)
-        return gains.reshape(-1, 3)[:count].T
+        return jnp.asarray(gains).reshape(-1, 3)[:count].T
 
     def target_change(self, photos: Array, points: Array) -> Array:
         """Zeros [3, rays] to add to the photos' colours, for their gradient. `points` [rays, 3] are what rays met."""
@@ -55,9 +55,10 @@ class Sampled(NamedTuple):
         def pixels_of(given: Camera, photo: Array, points: Array) -> Array:
             camera = camera_model.corrected(given, photo)
             positions, _ = lens.distort(camera, poses.transform(poses.invert(camera.world_from_camera), points))
-            return positions * camera.intrinsics[:2]
+            return jnp.asarray(positions * camera.intrinsics[:2])
 
         pixels = jax.vmap(pixels_of, (0, 0, 1), 1)(self.cameras, photos[self.indices], self._by_view(points))
+        assert self.slopes is not None
         change = (self.slopes * (pixels - jax.lax.stop_gradient(pixels))[..., None]).sum(axis=2)
         return change.reshape(-1, 3)[: len(points)].T
 

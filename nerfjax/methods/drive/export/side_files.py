@@ -88,7 +88,7 @@ def _nearest_ftheta(camera: Camera) -> dict[str, Any]:
     angles = np.linspace(0, np.pi / 2, 512, endpoint=False)
     positions, has_image = lens.distort(camera, np.column_stack([0 * angles, np.sin(angles), np.cos(angles)]))
     radii = fy * np.linalg.norm(positions, axis=1)
-    corner = np.hypot(*np.maximum(centre, (camera.width, camera.height) - centre))
+    corner = np.hypot(*np.maximum(centre, np.array([camera.width, camera.height]) - centre))
     seen = np.logical_and.accumulate(has_image & (radii <= corner)) | (np.arange(512) < 6)
     angles, radii, powers = angles[seen], radii[seen], [1, 2, 3, 4, 5]
     return {

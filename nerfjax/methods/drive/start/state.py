@@ -69,7 +69,7 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, seed: 
     seeds = seed_drive(
         traffic, sweeps, views, beams, level_from_world, cap=config.max_splats, coefficients=coefficients, rng=rng
     )
-    sky, sky_seen = first_sky(seeds.surveys, level_from_world, trained.intrinsics[0], beams.slope)
+    sky, sky_seen = first_sky(seeds.surveys, level_from_world, float(trained.intrinsics[0]), beams.slope)
 
     sizes, cameras = np.array([np.ones(3), *(actor.size for actor in traffic.actors)]), len(capture.rig.cameras)
     lattices, deformation, nodes = None, None, seeds.pool.nodes
@@ -78,7 +78,7 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, seed: 
         lattices = still_lattices(lifetimes)
         deformation = Deformation(lifetimes[:, 0], sizes[first:], nodes[nodes >= first] - first)
 
-    photographed = np.isin(np.arange(cameras), [frame.camera.sensor for frame in frames])
+    photographed = np.isin(np.arange(cameras), [int(frame.camera.sensor) for frame in frames])
     exposure = Exposure.neutral(cameras, traffic.logged.times[-1])
     slots = seeds.pool.slots._replace(visibility=np.zeros(seeds.pool.size))
     params = Params(slots, sky, lattices, np.zeros_like(traffic.aligned), np.zeros((cameras, 6)), exposure)

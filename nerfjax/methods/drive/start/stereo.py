@@ -60,7 +60,9 @@ def swept_depths(view: View, views: Sequence[View], known: np.ndarray) -> np.nda
         count += compared
     costs = scipy.ndimage.uniform_filter((total + MISMATCH / 8) / (count + 0.25), (1, 3, 3))
     measured = np.isfinite(known)
-    costs[:, measured] = MISMATCH * np.minimum(np.abs(np.log(planes[:, None] / known[measured])) / TOLERANCE, 3)
+    ratios = planes[:, None] / known[measured]
+    errors = np.abs(np.log(ratios)) / TOLERANCE
+    costs[:, measured] = MISMATCH * errors.clip(max=3)
     costs = _smoothed(costs.transpose(1, 0, 2), colors) + _smoothed(costs.transpose(2, 0, 1), colors.swapaxes(0, 1)).T
     depths = planes[costs.argmin(axis=1)].repeat(stride, axis=0).repeat(stride, axis=1)
     return depths[: view.camera.height, : view.camera.width]

@@ -73,7 +73,7 @@ class Traffic(NamedTuple):
         if parts.actors and parts.tracking:
             tracks, places, spheres = track(sweeps, ego, level_axes(ego))
             actors, found = merged(actors, tracks, max((actor.instance for actor in actors), default=0))
-            thinned = map_in_threads(lambda *x: _without_strays(*x, actors, ego), thinned, places)
+            thinned = map_in_threads(lambda sweep, moving: _without_strays(sweep, moving, actors, ego), thinned, places)
             strays = Strays.of(_unboxed(spheres, actors, ego, path.trajectory(0)), times)
 
         resting = {actor.id for actor in actors if actor.id not in found and is_parked(actor)}
@@ -147,7 +147,7 @@ def _unboxed(
     times, centres = np.array([x.time for x in spheres]), np.reshape([x.centre for x in spheres], (-1, 3))
     boxed = np.any([np.zeros(len(times), bool), *(x.contains(centres, times, STRAY_MARGIN) for x in actors)], axis=0)
     centres = np.asarray(poses.transform(poses.compose(logged_ego.at(times), poses.invert(ego.at(times))), centres))
-    return [spheres[index]._replace(centre=centres[index]) for index in np.flatnonzero(~boxed)]
+    return [spheres[index]._replace(centre=centres[index]) for index in np.flatnonzero(~boxed).tolist()]
 
 
 def _following(actor: Actor, logged_ego: Trajectory, ego: Trajectory) -> Actor:

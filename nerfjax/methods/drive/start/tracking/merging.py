@@ -31,7 +31,7 @@ def merged(labelled: Sequence[Actor], tracks: Sequence[Track], first_id: int) ->
             whole, trajectory=whole.trajectory.resampled(times[(times >= first) & (times <= last)])
         )
         owners = [index for index, actor in enumerate(actors) if _is_same(actor, seen)]
-        if not owners and _is_taken(seen, seen.trajectory.times, actors).mean() < MOST_TAKEN:
+        if not owners and _is_taken(seen, np.asarray(seen.trajectory.times), actors).mean() < MOST_TAKEN:
             owners = [len(actors)]
             actors.append(dataclasses.replace(seen, id=first_id + len(actors) - len(labelled)))
         for index in sorted(owners, key=lambda index: actors[index].lifetime):
@@ -76,7 +76,7 @@ def _continued(actor: Actor, guide: Actor, others: Sequence[Actor]) -> Actor:
     for end, direction in (0, -1), (-1, 1):
         time = actor.trajectory.times[[end]]
         beyond = times[direction * (times - time) > 0.02][::direction]
-        if len(beyond) and _meet(actor, guide, time).all():
+        if len(beyond) and _meet(actor, guide, np.asarray(time)).all():
             guide_from_box = poses.compose(poses.invert(guide.trajectory.at(time)), actor.trajectory.at(time))
             taken = _is_taken(guide, beyond, [other for other in others if other.id != actor.id])
             beyond = beyond[~np.logical_or.accumulate(taken)]
