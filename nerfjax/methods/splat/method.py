@@ -59,7 +59,7 @@ class SplatMethod(GaussianMethod):
     @classmethod
     def default_steps(cls, footage: Footage) -> int:
         if jax.default_backend() == "cpu":
-            return int(np.clip(12 * footage.views, 500, 3_000))
+            return int(np.clip(13 * footage.views, 500, 3_000))
         return int(np.clip(100 * footage.views, 7_000, 30_000))
 
     @classmethod
