@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Int, UInt8
 from nerfjax.data.capture import Capture, Frame
 from nerfjax.data.media.images import View, load_views
 from nerfjax.data.media.through_lens import may_lose_pixels
+from nerfjax.data.sampling import evenly_spaced
 from nerfjax.geometry import lens
 from nerfjax.geometry.camera import Camera, Values
 from nerfjax.geometry.padding import padded_camera, padded_image
@@ -169,7 +170,7 @@ def _stack(pixels: Sequence[_Pixels]) -> _Pixels:
 def sample_views(capture: Capture, downscale: int, keep_lenses: bool = False, count: int = 32) -> list[View]:
     """Up to `count` training views from all along the capture, on the host and in scene coordinates."""
     frames = capture.training_frames
-    chosen = np.unique(np.linspace(0, len(frames) - 1, count).round().astype(int))
+    chosen = evenly_spaced(len(frames), count)
     views = load_views([frames[i] for i in chosen], downscale, keep_lenses)
     return [view._replace(camera=capture.normalization.camera(view.camera)) for view in views]
 

@@ -14,6 +14,7 @@ from nerfjax.data.capture import Capture, Frame
 from nerfjax.data.drive import Actor
 from nerfjax.data.media.overlay import draw_overlay
 from nerfjax.data.media.pictures import picture_names
+from nerfjax.data.sampling import evenly_spaced
 from nerfjax.runtime import outputs
 from nerfjax.runtime.errors import InputError
 
@@ -33,7 +34,7 @@ def write_overlays(capture: Capture, out: Path, count: int) -> str:
     chosen = []
     for sensor in sorted({int(frame.camera.sensor) for frame in capture.frames}):
         frames = [frame for frame in capture.frames if frame.camera.sensor == sensor]
-        chosen += [frames[i] for i in np.unique(np.linspace(0, len(frames) - 1, count).round().astype(int))]
+        chosen += [frames[i] for i in evenly_spaced(len(frames), count)]
     names = [f"overlay_{name}" for name in picture_names([frame.name for frame in chosen])]
     with outputs.files(out, "inspect", names, inputs=capture.files) as staged:
         for frame, name in zip(chosen, names, strict=True):

@@ -8,6 +8,7 @@ import numpy as np
 
 from nerfjax.data.capture import Normalization
 from nerfjax.data.drive import Returns, Sweep
+from nerfjax.data.sampling import evenly_spaced
 from nerfjax.geometry import poses
 from nerfjax.geometry.lidar import Lidar
 from nerfjax.geometry.trajectory import Trajectory
@@ -68,7 +69,7 @@ class RangeImages(NamedTuple):
         beams, columns = np.max([(x.lidar.beams, -(-x.lidar.columns // 2)) for x in sweeps], axis=0)
         sweeps = [sweeps[i] for i in share.of(len(sweeps))]
         count = min(len(sweeps), max(MAX_RAYS // (2 * beams * columns), 1))
-        sweeps = [sweeps[i] for i in np.linspace(0, len(sweeps) - 1, count).round().astype(int)]
+        sweeps = [sweeps[i] for i in evenly_spaced(len(sweeps), count)]
         rays = np.full((count, 2, beams, columns, 4), UNKNOWN, np.float32)
 
         def fill(halves: np.ndarray, sweep: Sweep) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from nerfjax.data.capture import Capture, Normalization
 from nerfjax.data.media.images import View, load_views
+from nerfjax.data.sampling import evenly_spaced
 from nerfjax.geometry import poses
 from nerfjax.methods.drive import confinement, labels
 from nerfjax.methods.drive.config import DriveConfig
@@ -57,7 +58,7 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, seed: 
         logger.info("This log has no boxes, and nothing was found to move, so it trains as a static scene.")
 
     frames, trained = capture.training_frames, samples[0].camera
-    chosen = np.unique(np.linspace(0, len(frames) - 1, MAX_GUIDES).round().astype(int))
+    chosen = evenly_spaced(len(frames), MAX_GUIDES)
     pixels = max(frame.camera.width * frame.camera.height for frame in frames)
     downscale = max(math.ceil(math.sqrt(pixels / GUIDE_PIXELS)), round(frames[0].camera.width / trained.width))
     views = [_following(view, traffic, to_model) for view in load_views([frames[i] for i in chosen], downscale)]

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from nerfjax.data.media.images import View
+from nerfjax.data.sampling import evenly_spaced
 from nerfjax.geometry.up import upright_turns
 from nerfjax.methods.drive.guides import SKY, SOLID, UNDECIDED, UNGUIDED, Guides
 from nerfjax.methods.drive.start import stereo
@@ -71,7 +72,7 @@ class Survey(NamedTuple):
 
 def surveyed(views: Sequence[View], measured: Sequence[np.ndarray], beams: Beams, up: np.ndarray) -> list[Survey]:
     count = min(max(LEAST_SWEPT, int(SWEPT_SHARE * len(views))), len(views))
-    chosen = np.linspace(0, len(views) - 1, count).round().astype(int)
+    chosen = evenly_spaced(len(views), count)
 
     def survey(index: int) -> Survey:
         view, depths = views[index], measured[index]
