@@ -210,8 +210,8 @@ def test_both_copies_of_a_real_drive_agree(tmp_path):
     a, b = (np.array([frame.camera.world_from_camera for frame in copy.frames]) for copy in (raw, tracking))
     assert np.linalg.norm(a[:, :3, 3] - b[:, :3, 3], axis=1).max() < 0.15
     assert Rotation.from_matrix(a[:, :3, :3].mT @ b[:, :3, :3]).magnitude().max() < np.radians(0.2)
-    assert (len(a), len(tracking.held_out_frames), len(tracking.sweeps), len(tracking.actors)) == (102, 26, 51, 21)
-    assert [actor.id for actor in tracking.actors if not actor.is_present(np.arange(51) * 0.1036).any()] == [12]
+    assert (len(a), len(tracking.held_out_frames), len(tracking.sweeps), len(tracking.actors)) == (102, 26, 51, 20)
+    assert all(actor.is_present(np.arange(51) * 0.1036).any() for actor in tracking.actors)
     sweep = tracking.sweeps[10]
     assert sweep.lidar.period == pytest.approx(raw.sweeps[10].lidar.period, abs=3e-4)
     scan = sweep.scan(tracking.ego)
