@@ -20,6 +20,8 @@ from pallas_kernels.backend import wait_for_assembly
 
 PREPARE_GROWTH_AT = 0.85
 """When the buffer is this full, the step for the next size starts compiling in the background."""
+ARRAY_BY_ARRAY = {"xla_disable_hlo_passes": "multi_output_fusion"}
+"""Fused into one kernel, the arrays that a refinement reorders would all need their scratch copies at once."""
 
 
 class Stepper:
@@ -81,22 +83,22 @@ def lower_step(method: Method, mesh: Mesh, capacity: int, state: TrainState, vie
     """`state` and `views` give only their shapes."""
     specs = layout(method, state), sharding.SAME, jax.tree.map(sharding.stacked, views)
     step = functools.partial(train_step, method, capacity)
-    return _lower("train_step", method, step, mesh, (state, Tally(), views), specs, (specs[0], sharding.SAME))
+    return _lower("train_step", method, step, mesh, (state, Tally(), views), specs, (specs[0], sharding.SAME), {})
 
 
 def lower_refinement(method: Method, mesh: Mesh, state: TrainState) -> jax.stages.Lowered:
     specs, refine = (layout(method, state), sharding.SAME, sharding.SAME), functools.partial(refine_step, method)
-    return _lower("refine", method, refine, mesh, (state, Tally(), np.int32(0)), specs, specs[0])
+    return _lower("refine", method, refine, mesh, (state, Tally(), np.int32(0)), specs, specs[0], ARRAY_BY_ARRAY)
 
 
 def _lower(
-    name: str, method: Method, function: Callable, mesh: Mesh, arguments: Any, specs: Any, results: Any
+    name: str, method: Method, function: Callable, mesh: Mesh, arguments: Any, specs: Any, results: Any, options: dict
 ) -> jax.stages.Lowered:
     """Every device runs `function` on its part of the arguments, the first of which is donated."""
     on_each: Any = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=results, check_vma=False)
     on_each.__name__ = name  # XLA names a program after its function, and a `partial` has no name.
     inputs, outputs = jax.tree.map(lambda spec: NamedSharding(mesh, spec), (specs, results))
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)
-    options = None if method.setup.implementation == "xla" else environment.UNTUNED
+    options = options | ({} if method.setup.implementation == "xla" else environment.UNTUNED)
     program = jax.jit(on_each, in_shardings=inputs, out_shardings=outputs, donate_argnums=0, compiler_options=options)
     return program.lower(*shapes)

@@ -39,8 +39,7 @@ from nerfjax.render.lidar import Spin, follow, half_turn
 from nerfjax.runtime import sharding
 from nerfjax.runtime.errors import InputError
 from nerfjax.tracing import Stage, stage
-from pallas_kernels.dispatch import is_compiled
-from pallas_kernels.splatting import Splats, TileGrid
+from pallas_kernels.splatting import Splats
 
 HOLE_WEIGHT, INTENSITY_WEIGHT, DROP_WEIGHT = 0.05, 0.02, 0.005
 RANGE_TOLERANCE = 0.2
@@ -114,13 +113,6 @@ class DriveMethod(GaussianMethod):
 
     def model(self, params: Params, aux: DriveAux, step: Array | None = None) -> Model:
         return model_of(params, aux)
-
-    def initial_capacity(self, camera: Camera) -> int:
-        assert self.config.max_splats is not None, "complete() sets it"
-        # Spare room costs the kernels little, but the XLA reference as much as real work.
-        per_splat, per_tile = (3, 256) if is_compiled(self.setup.implementation) else (3, 32)
-        tiles = TileGrid.covering(camera.width, camera.height).size
-        return per_splat * self.setup.buffered_of(self.config.max_splats) + per_tile * tiles
 
     def sample_batch(self, views: Views, state: TrainState, key: Array) -> Batch:
         batch, strays = super().sample_batch(views, state, key), state.aux.strays

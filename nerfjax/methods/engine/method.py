@@ -30,15 +30,19 @@ from nerfjax.methods.engine.probes import PROBES, with_blend_gradient, with_scre
 from nerfjax.methods.engine.state import Aux, Model, Params
 from nerfjax.render import rasterize
 from nerfjax.render.camera import Optics, Picture
-from nerfjax.render.exchange import deliver
+from nerfjax.render.exchange import PAIRS_PER_SPLAT, deliver
 from nerfjax.runtime import sharding
 from nerfjax.scene import camera_model
 from nerfjax.scene.camera_model import CorrectionsConfig
 from nerfjax.tracing import Stage, stage
+from pallas_kernels.dispatch import is_compiled
 from pallas_kernels.project_adam.maths import Prior, wander
-from pallas_kernels.splatting import Splats
+from pallas_kernels.splatting import Splats, TileGrid
 
 logger = logging.getLogger(__name__)
+
+SPLAT_WIDTH = 15
+"""Of a splat's box, in multiples of the spacing at which all splats would fill the image. Real scenes reach 9 to 15."""
 
 
 class Extras(NamedTuple):
@@ -190,6 +194,14 @@ class GaussianMethod(Method):
 
     def make_divisible(self, state: TrainState) -> TrainState:
         return with_pool(state, pool_of(state).divisible_by(self.setup.devices))
+
+    def initial_capacity(self, camera: Camera) -> int:
+        splats = self.setup.buffered_of(self.config.max_splats)
+        tiles = TileGrid.covering(camera.width, camera.height).size
+        if not is_compiled(self.setup.implementation):  # Spare room costs the XLA reference as much as real work.
+            return 3 * splats + 32 * tiles
+        pairs = int(splats * (1 + SPLAT_WIDTH * (tiles / splats) ** 0.5) ** 2)
+        return max(pairs, PAIRS_PER_SPLAT * splats) if self.setup.sharded else pairs
 
     def sample_batch(self, views: Views, state: TrainState, key: Array) -> Batch:
         index = views.indices[views.order[state.step % len(views.order)]]

@@ -25,18 +25,15 @@ from nerfjax.gaussians.strategies import Strategy
 from nerfjax.gaussians.strategies.classic import Classic
 from nerfjax.gaussians.strategies.guided import Guided
 from nerfjax.gaussians.strategies.mcmc import Mcmc
-from nerfjax.geometry.camera import Camera
 from nerfjax.method import Footage, Setup, TrainState
 from nerfjax.methods.engine.method import Batch, GaussianMethod
 from nerfjax.methods.engine.state import Aux, Model, Params
-from nerfjax.methods.splat.config import FULL_RUN_STEPS, SplatConfig
+from nerfjax.methods.splat.config import SplatConfig
 from nerfjax.methods.splat.seeding import seed_gaussians
 from nerfjax.methods.splat.warm_start import start_from_file
 from nerfjax.render.camera import Optics
 from nerfjax.render.world import to_world
 from nerfjax.scene.graph import SceneGraph
-from pallas_kernels.dispatch import is_compiled
-from pallas_kernels.splatting import TileGrid
 
 SH_DEGREE_EVERY = 1 / 30
 """The share of the run after which the next degree of harmonics starts to learn."""
@@ -112,14 +109,6 @@ class SplatMethod(GaussianMethod):
 
     def model(self, params: Params, aux: Aux, step: Array | None = None) -> Model:
         return Model(SceneGraph(GaussianPool(params.slots)))
-
-    def initial_capacity(self, camera: Camera) -> int:
-        # Spare room costs the kernels little, but the XLA reference as much as real work.
-        per_splat, per_tile = (6, 64) if is_compiled(self.setup.implementation) else (3, 32)
-        if is_compiled(self.setup.implementation) and self.setup.batches < FULL_RUN_STEPS:
-            per_splat = 8  # The count reaches its cap before the splats have shrunk.
-        tiles = TileGrid.covering(camera.width, camera.height).size
-        return per_splat * self.setup.buffered_of(self._cap) + per_tile * tiles
 
     def sample_batch(self, views: Views, state: TrainState, key: Array) -> Batch:
         batch = super().sample_batch(views, state, key)
