@@ -2,11 +2,9 @@
 
 import dataclasses
 import itertools
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-import jax
 import numpy as np
 
 from nerfjax.data.checks import check_camera, check_lidar, check_trajectory, checking, finite
@@ -23,7 +21,6 @@ ActorId = int | str
 MAX_ACTOR_ID = 2**31 - 2  # instance masks are int32
 
 _PRESENCE_MARGIN = 0.06  # seconds; a box stands for its whole frame, and a sweep reaches half a frame each way
-_TIME_DECIMALS = 5  # returns this close in time share a pose, which moves none by a fifth of a millimetre
 _SEED_SWEEPS, _SEEDS_PER_SWEEP = 16, 4000
 _SPREAD = 6
 _MOST_BEAMS = 512  # of a LiDAR whose table is yet to be measured
@@ -89,6 +86,11 @@ class Returns(NamedTuple):
         points = np.asarray(lidar.directions(), np.float32)[cells] * ranges[cells][:, None]
         return cls(points, intensities[cells], np.asarray(lidar.delays(lidar.azimuths), np.float32)[columns], beams)
 
+    def subset(self, kept: np.ndarray) -> "Returns":
+        """By a mask or by indices."""
+        index = np.flatnonzero(kept) if kept.dtype == bool else kept
+        return Returns._make(None if x is None else x.take(index, axis=0) for x in self)
+
 
 class Scan(NamedTuple):
     """A sweep de-skewed: for each return, its ray in the world, its time, and its cell in the LiDAR's grid."""
@@ -135,7 +137,7 @@ class Sweep:
             if array.shape != (shape := (*points.shape[:1], 3) if name == "points" else points.shape[:1]):
                 raise InputError(f"sweep {self.name!r}: its {name} must have shape {shape}, not {array.shape}")
         real = is_return(points, *(array for array in arrays.values() if array.ndim == 1))
-        returns = Returns(**{name: array.compress(real, axis=0) for name, array in arrays.items()})
+        returns = Returns(**arrays).subset(real)
         with checking(f"sweep {self.name!r}"):
             _check_units(returns, self.lidar)
         return returns
@@ -149,12 +151,15 @@ class Sweep:
             delays = np.asarray(lidar.delays(np.arctan2(points[:, 1], points[:, 0])))
         times = lidar.time + delays.astype(np.float64)
         ego_from_lidar = poses.compose(poses.invert(ego.at(lidar.time)), lidar.world_from_lidar)
-        moments, moment = poses_during(ego, ego_from_lidar, times)
-        moving = moments[moment]
-        origins, world = moving[:, :3, 3], poses.transform(lidar.world_from_lidar if self.deskewed else moving, points)
+        origins = ego.carry(np.zeros_like(points), times, ego_from_lidar)
+        world = (
+            poses.transform(lidar.world_from_lidar, points)
+            if self.deskewed
+            else ego.carry(points, times, ego_from_lidar)
+        )
         nearest, columns = lidar.cells(points)
         beams = np.asarray(nearest if beams is None else beams)
-        return Scan(np.asarray(origins), np.asarray(world), np.asarray(times), intensities, beams, np.asarray(columns))
+        return Scan(origins, np.asarray(world), np.asarray(times), intensities, beams, np.asarray(columns))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -212,12 +217,6 @@ class Actor:
         return (np.abs(local) <= self.size / 2 + margin).all(axis=-1) & np.asarray(self.is_present(times))
 
 
-def poses_during(ego: Trajectory, ego_from_lidar: Values, times: Values) -> tuple[np.ndarray, np.ndarray]:
-    """A LiDAR's poses in the world, and which of them it has at each of `times`."""
-    moments, moment = np.unique(times.round(_TIME_DECIMALS), return_inverse=True)
-    return np.asarray(poses.compose(ego.at(moments), ego_from_lidar)), moment
-
-
 def is_return(points: np.ndarray, *values: np.ndarray) -> np.ndarray:
     """Which points have a range, and are finite, as their values are. By columns, which NumPy does far more quickly."""
     x, y, z = points.T
@@ -244,8 +243,7 @@ def seed_points(sweeps: Sequence[Sweep], ego: Trajectory) -> np.ndarray:
     random, points = np.random.default_rng(0), [np.zeros((0, 3))]
     for sweep in training[:: len(training) // _SEED_SWEEPS + 1]:
         returns = sweep.read()
-        chosen = random.permutation(len(returns.points))[:_SEEDS_PER_SWEEP]
-        thinned = jax.tree.map(operator.itemgetter(chosen), returns)
+        thinned = returns.subset(random.permutation(len(returns.points))[:_SEEDS_PER_SWEEP])
         points.append(dataclasses.replace(sweep, returns=thinned).scan(ego).points)
     return np.vstack(points)
 

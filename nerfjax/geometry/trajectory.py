@@ -8,7 +8,7 @@ import numpy as np
 from nerfjax.geometry import poses, rotations
 from nerfjax.geometry.arrays import Values, namespace
 
-_BLEND_SECONDS = 0.002
+_BLEND_SECONDS = 0.001
 
 
 @jax.tree_util.register_dataclass
@@ -60,22 +60,28 @@ class Trajectory:
         """Linear and angular (an axis times radians a second), each [..., 3] in the world's axes."""
         return self._leg(time)[3:]
 
-    def carry(self, points: np.ndarray, times: np.ndarray, *, back: bool = False) -> np.ndarray:
+    def carry(
+        self, points: np.ndarray, times: Values, mount: Values | None = None, *, back: bool = False
+    ) -> np.ndarray:
         """Takes `points` [n, 3] from the body to the world, or `back`, each at its own time within one sweep.
 
-        On the host only. Poses are sampled and blended, which is far quicker than `at`, and right to 0.1 mm.
+        With a `mount`, they are in the axes of a sensor that has that pose on the body. On the host only. Poses are
+        sampled and blended, which is far quicker than `at`, and right to 0.1 mm.
         """
         if not len(times):
             return np.zeros((0, 3))
-        first, last = times.min(), times.max()
+        first, last = float(times.min()), float(times.max())
         inner = np.asarray(self.times)[(self.times > first) & (self.times < last)]
-        moments = np.union1d(np.linspace(first, last, int((last - first) / _BLEND_SECONDS) + 2), inner)
-        sampled = np.asarray(poses.invert(self.at(moments)) if back else self.at(moments))
-        place = np.interp(times, moments, np.arange(len(moments)))
-        leg, (x, y, z) = place.astype(int), points.T
-        starts, steps, share = sampled[:, :3].T, np.diff(sampled, axis=0, append=sampled[-1:])[:, :3].T, place - leg
-        a, b, c, shift = starts.take(leg, axis=2) + share * steps.take(leg, axis=2)
-        return (a * x + b * y + c * z + shift).T
+        moments = np.sort(np.append(np.linspace(first, last, int((last - first) / _BLEND_SECONDS) + 2), inner))
+        sampled = np.asarray(self.at(moments) if mount is None else self.at(moments) @ mount)
+        sampled = np.asarray(poses.invert(sampled) if back else sampled)[:, :3].transpose(1, 2, 0)
+        place, (x, y, z) = np.interp(times, moments, np.arange(len(moments))), np.array(points.T, float, order="C")
+        leg, carried = place.astype(int), []
+        share = place - leg
+        for starts, steps in zip(sampled, np.diff(sampled, append=sampled[..., -1:]), strict=True):
+            a, b, c, shift = (start[leg] + share * step[leg] for start, step in zip(starts, steps, strict=True))
+            carried.append(a * x + b * y + c * z + shift)
+        return np.array(carried).T
 
     def mounted(self, body_from_sensor: Values) -> "Trajectory":
         """The path of something fixed to the body."""
@@ -86,9 +92,9 @@ class Trajectory:
         xp = namespace(self.times, self.positions, self.quats_wxyz, time)
         times, positions, quats = map(xp.asarray, (self.times, self.positions, self.quats_wxyz))
         last = len(times) - 1
-        ends = np.minimum(np.arange(last + 1) + 1, last)
-        durations = xp.maximum(times[ends] - times, 1e-9)[:, None]  # a lone pose stands still
-        velocities = (positions[ends] - positions) / durations
-        spins = rotations.to_vector(rotations.multiply(quats[ends], rotations.inverse(quats))) / durations
         leg = xp.clip(xp.searchsorted(times, xp.asarray(time), side="right") - 1, 0, max(last - 1, 0))
-        return xp.asarray(time - times[leg])[..., None], positions[leg], quats[leg], velocities[leg], spins[leg]
+        end = xp.minimum(leg + 1, last)
+        duration = xp.maximum(times[end] - times[leg], 1e-9)[..., None]  # a lone pose stands still
+        velocity = (positions[end] - positions[leg]) / duration
+        spin = rotations.to_vector(rotations.multiply(quats[end], rotations.inverse(quats[leg]))) / duration
+        return xp.asarray(time - times[leg])[..., None], positions[leg], quats[leg], velocity, spin

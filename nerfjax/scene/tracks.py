@@ -78,8 +78,8 @@ class Stencils(NamedTuple):
 
     @classmethod
     def of(cls, logged: Paths, learned: np.ndarray) -> "Stencils":
-        rows = [[_stencil(logged.times, np.flatnonzero(row), knot) for knot in range(len(row))] for row in learned]
-        neighbours, weights, predictable = (np.array([[x[i] for x in row] for row in rows]) for i in range(3))
+        rows = [_stencils(logged.times, row) for row in learned]
+        neighbours, weights, predictable = map(np.array, zip(*rows, strict=True))
         nodes = np.arange(len(learned))[:, None, None]
         back = rotations.inverse(logged.quats_wxyz)[:, :, None]
         shifts = logged.positions[:, :, None] - logged.positions[nodes, neighbours]
@@ -130,17 +130,21 @@ def _thinned(times: np.ndarray) -> np.ndarray:
     return np.array(kept)
 
 
-def _stencil(times: np.ndarray, learned: np.ndarray, knot: int) -> tuple[np.ndarray, np.ndarray, bool]:
-    """A knot's neighbours, their weights, and whether they are near enough to predict its pose."""
-    before, after = learned[learned < knot][-NEIGHBOURS_EACH_SIDE:], learned[learned > knot][:NEIGHBOURS_EACH_SIDE]
-    chosen = np.append(before, after)
-    offsets = times[chosen] - times[knot]
-    near = np.abs(offsets) < MAX_GAP
+def _stencils(times: np.ndarray, learned: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each knot's neighbours on one path, their weights, and whether they are near enough to predict its pose."""
+    sides, through = np.arange(NEIGHBOURS_EACH_SIDE), np.cumsum(learned)[:, None]
+    ranks = np.hstack([through - learned[:, None] - 1 - sides, through + sides])
+    exists, neighbours = (
+        (ranks >= 0) & (ranks < learned.sum()),
+        np.append(np.flatnonzero(learned), 0).take(ranks, mode="clip"),
+    )
+    offsets = times[neighbours] - times[:, None]
+    gaps = np.where(exists, np.abs(offsets), np.inf)
+    enough = (gaps < MAX_GAP).sum(axis=1) >= 2
+    nearest = np.eye(ranks.shape[1], dtype=bool)[gaps.argmin(axis=1)]
+    kept = np.where(enough[:, None], gaps < MAX_GAP, nearest & exists)
+    apart = offsets[:, None] - offsets[..., None]
+    factors = np.divide(offsets[:, None], apart, out=np.ones_like(apart), where=kept[:, None] & (apart != 0))
     # A learned knot at the end of a path would judge the jitter by an extrapolation, and outweigh all others.
-    predictable = bool(near.sum() >= 2 and (knot not in learned or (len(before) and len(after))))
-    if len(chosen):
-        kept = near if near.sum() >= 2 else np.abs(offsets).argmin(keepdims=True)
-        chosen, offsets = chosen[kept], offsets[kept]
-    weights = [np.prod([x / (x - offset) for x in offsets if x != offset]) for offset in offsets]
-    padding = (0, 2 * NEIGHBOURS_EACH_SIDE - len(chosen))
-    return np.pad(chosen, padding), np.pad(weights, padding), predictable
+    is_inner = exists[:, 0] & exists[:, NEIGHBOURS_EACH_SIDE]
+    return neighbours * kept, factors.prod(axis=-1) * kept, enough & (is_inner | ~learned)

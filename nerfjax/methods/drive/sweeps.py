@@ -41,15 +41,18 @@ class Measured(NamedTuple):
         points, intensities, delays, _ = as_measured(sweep, ego)
         if delays is None:
             delays = np.asarray(sweep.lidar.delays(np.arctan2(points[:, 1], points[:, 0])))
-        kept = rng.permutation(np.flatnonzero(np.linalg.norm(points, axis=1) > OWN_VEHICLE))[:count]
+        kept = rng.permutation(np.flatnonzero(np.vecdot(points, points) > OWN_VEHICLE**2))[:count]
         time = float(sweep.lidar.time - epoch)
-        return cls(points[kept], time + delays[kept], intensities[kept], _mount(sweep, ego), time, sweep.lidar)
+        return cls(points, time + delays, intensities, _mount(sweep, ego), time, sweep.lidar).subset(kept)
 
     def subset(self, kept: np.ndarray | slice) -> "Measured":
-        return self._replace(points=self.points[kept], times=self.times[kept], intensities=self.intensities[kept])
+        index = np.arange(len(self.times))[kept]
+        return self._replace(
+            points=self.points.take(index, axis=0), times=self.times[index], intensities=self.intensities[index]
+        )
 
     def placed(self, ego: Trajectory) -> np.ndarray:
-        return ego.carry(np.asarray(poses.transform(self.ego_from_lidar, self.points)), self.times)
+        return ego.carry(self.points, self.times, self.ego_from_lidar)
 
 
 class RangeImages(NamedTuple):
@@ -102,7 +105,7 @@ def _seen_at(sweep: Sweep, ego: Trajectory, returns: Returns, delays: np.ndarray
     """In the LiDAR's axes after each of `delays`; by default, at each return's own time."""
     scan = sweep.scan(ego)
     times = scan.times if delays is None else np.asarray(sweep.lidar.time + delays.astype(np.float64))
-    points = np.asarray(poses.transform(poses.invert(_mount(sweep, ego)), ego.carry(scan.points, times, back=True)))
+    points = ego.carry(scan.points, times, _mount(sweep, ego), back=True)
     return returns._replace(points=points, delays=np.asarray(times - sweep.lidar.time))
 
 

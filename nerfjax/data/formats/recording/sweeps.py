@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from nerfjax.data.drive import Returns, Rig, Sweep, is_held_out, poses_during, spread
+from nerfjax.data.drive import Returns, Rig, Sweep, is_held_out, spread
 from nerfjax.data.formats.blame import blaming
 from nerfjax.data.formats.drive_log import frame_numbers
 from nerfjax.data.lidar_grid import measured, spin_of
@@ -101,7 +101,7 @@ class MeasuredLidar:
 def _read(turn: Turn) -> Cloud:
     with blaming(turn.file):
         cloud = turn.read()
-    real = np.isfinite(np.column_stack([x for x in cloud if x is not None])).all(axis=1)
+    real = np.all([np.isfinite(x) for x in (*cloud.points.T, *cloud[1:]) if x is not None], axis=0)
     return cloud if real.all() else Cloud._make(None if x is None else x[real] for x in cloud)
 
 
@@ -113,11 +113,9 @@ def _as_measured(cloud: Cloud, mounted: Lidar, ego: Trajectory, stamp: float, la
         delays = _implied_delays(mounted, at_middle)
     else:
         delays = cloud.offsets - lag
-    moments, moment = poses_during(ego, mount, time + delays)
-    points = np.asarray(poses.transform(poses.invert(moments)[moment], cloud.points), np.float32)
-    kept = np.linalg.norm(points, axis=1) > _NO_RETURN
-    intensities = (cloud.intensities[kept] / 255).astype(np.float32)
-    return Returns(points[kept], intensities, delays[kept], None if cloud.rings is None else cloud.rings[kept])
+    points = ego.carry(cloud.points, time + delays, mount, back=True).astype(np.float32)
+    returns = Returns(points, (cloud.intensities / 255).astype(np.float32), delays, cloud.rings)
+    return returns.subset(np.vecdot(points, points) > _NO_RETURN**2)
 
 
 def _implied_delays(lidar: Lidar, points: Values) -> np.ndarray:

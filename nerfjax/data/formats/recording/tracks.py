@@ -2,8 +2,9 @@
 
 import collections
 import dataclasses
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,6 @@ import numpy as np
 from nerfjax.data.drive import Actor, Scan, Sweep, mean_speed
 from nerfjax.data.formats.drive_log import actor_ids, deforms
 from nerfjax.data.formats.recording.sweeps import MeasuredLidar
-from nerfjax.geometry import poses
 from nerfjax.geometry.trajectory import Trajectory
 
 _ALSO_DEFORMING = re.compile("^(dog|official_signaler)$", re.IGNORECASE)
@@ -46,12 +46,13 @@ def tracked(
 
     if not (actors and lidars):
         return actors
-    moving = [actor for actor in actors if mean_speed(actor) > _MOVING]
-    scans = [sweep.scan(lidars[0].ego) for sweep in sample if moving]
-    if _fit(moving, scans) > _fit([_as_scanned(actor, lidars) for actor in moving], scans):
+    scanned = [_as_scanned(actor, lidars) for actor in actors]
+    moving = [mean_speed(actor) > _MOVING for actor in actors]
+    scans = [sweep.scan(lidars[0].ego) for sweep in sample if any(moving)]
+    if _fit(itertools.compress(actors, moving), scans) > _fit(itertools.compress(scanned, moving), scans):
         return actors
     notes.append("Timed each box by when the LiDAR passed it, not by its sweep's timestamp.")
-    return [_as_scanned(actor, lidars) for actor in actors]
+    return scanned
 
 
 def _as_scanned(actor: Actor, lidars: Sequence[MeasuredLidar]) -> Actor:
@@ -62,17 +63,16 @@ def _as_scanned(actor: Actor, lidars: Sequence[MeasuredLidar]) -> Actor:
     return dataclasses.replace(actor, trajectory=Trajectory(times[kept], positions[kept], quats[kept]))
 
 
-def _fit(actors: Sequence[Actor], scans: Sequence[Scan]) -> float:
+def _fit(actors: Iterable[Actor], scans: Sequence[Scan]) -> float:
     """How many returns lie on the boxes' sides, above the road. One that is only near counts for less."""
-    total = 0.0
-    for scan in scans:
-        time = float(np.median(scan.times)) if len(scan.times) else np.inf
-        for actor in (actor for actor in actors if actor.is_present(time)):
+    total, times = 0.0, [float(np.median(scan.times)) if len(scan.times) else np.inf for scan in scans]
+    for actor, (scan, time) in itertools.product(actors, zip(scans, times, strict=True)):
+        if actor.is_present(time):
             centre, reach = actor.trajectory.at(time)[:3, 3], np.linalg.norm(actor.size) / 2 + _TRAVEL
             near = np.flatnonzero(np.abs(scan.points[:, 0] - centre[0]) < reach)
             near = near[np.abs(scan.points[near, 1] - centre[1]) < reach]
             near = near[np.abs(scan.points[near, 2] - centre[2]) < actor.size[2] / 3]
-            local = poses.transform(poses.invert(actor.trajectory.at(scan.times[near])), scan.points[near])
+            local = actor.trajectory.carry(scan.points[near], scan.times[near], back=True)
             outside = (np.abs(local) - actor.size / 2)[:, :2].max(axis=1)
             total += np.exp(-np.where(outside > 0, outside / _NOISE, -outside / _PADDING)).sum()
     return total

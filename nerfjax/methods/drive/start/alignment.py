@@ -42,10 +42,13 @@ class _Cloud(NamedTuple):
 
 
 class _Equations(NamedTuple):
-    """The normal equations of some matches in the corrections, and each match's distance from its plane."""
+    """The normal equations of some matches, in blocks of 24 unknowns, and each match's distance from its plane.
 
-    hessian: scipy.sparse.csr_array
-    gradient: np.ndarray
+    `products` is [blocks, 24, 25]: the Hessian's entries at the `unknowns`, beside the gradient's.
+    """
+
+    unknowns: np.ndarray
+    products: np.ndarray
     residuals: np.ndarray
 
 
@@ -58,19 +61,22 @@ def align(logged: Paths, sweeps: Sequence[Measured]) -> np.ndarray:
     if len(clouds) < 2:
         return corrections
 
-    steps = scipy.sparse.kron(scipy.sparse.coo_array(np.diff(np.eye(knots), axis=0)), np.diag(1 / LOG_JITTER))
+    identity = scipy.sparse.eye_array(knots, format="csr")
+    steps = scipy.sparse.kron(identity[1:] - identity[:-1], np.diag(1 / LOG_JITTER))
     prior = scipy.sparse.diags_array(np.tile(LOG_ERROR**-2, knots)) + steps.T @ steps
     jerks, logged_jerks = _jerks(logged)
     prior += jerks.T @ jerks
     for tolerance in TOLERANCES:
-        hessians, gradients, distances = zip(
-            *_linearize(logged.corrected(corrections[None]), clouds, tolerance), strict=True
-        )
-        if not len(residuals := np.concatenate(distances)):
+        equations = _linearize(logged.corrected(corrections[None]), clouds, tolerance)
+        unknowns, products, residuals = map(np.concatenate, zip(*equations, strict=True))
+        if not len(residuals):
             return np.zeros((knots, 6))
         mismatches.append(np.minimum(np.abs(residuals), TOLERANCES[0]).mean())
-        gradient = sum(gradients) + prior @ corrections.ravel() + jerks.T @ logged_jerks
-        corrections -= scipy.sparse.linalg.spsolve(sum(hessians, prior).tocsc(), gradient).reshape(-1, 6)
+        places = unknowns.repeat(24), unknowns.repeat(24, axis=0).ravel()
+        hessian = prior + scipy.sparse.csr_array((products[..., :-1].ravel(), places), shape=prior.shape)
+        gradient = np.bincount(unknowns.ravel(), products[..., -1].ravel(), corrections.size)
+        gradient += prior @ corrections.ravel() + jerks.T @ logged_jerks
+        corrections -= scipy.sparse.linalg.spsolve(hessian.tocsc(), gradient).reshape(-1, 6)
 
     # Sweeps cannot tell where the whole drive lies, so on average it stays where the log has it.
     world_from_ego = rotations.to_matrix(logged.quats_wxyz[0])
@@ -87,7 +93,7 @@ def _jerks(logged: Paths) -> tuple[scipy.sparse.csr_array, np.ndarray]:
         rates = rates.tocsr()
     rates = scipy.sparse.kron(rates / JERK, np.eye(3))
     axes = np.pad(rotations.to_matrix(logged.quats_wxyz[0]), [(0, 0), (0, 0), (0, 3)])
-    shifts = scipy.sparse.block_diag([*map(scipy.sparse.coo_array, axes)])
+    shifts = scipy.sparse.bsr_array((axes, np.arange(len(times)), np.arange(len(times) + 1)))
     return (rates @ shifts).tocsr(), rates @ logged.positions[0].ravel()
 
 
@@ -105,7 +111,7 @@ def _flat_patches(sweep: Measured) -> _Cloud:
 
 def _linearize(path: Paths, clouds: Sequence[_Cloud], tolerance: float) -> list[_Equations]:
     """Of each cloud's matches with later ones."""
-    ego, turns = path.trajectory(0), np.asarray(rotations.to_matrix(rotations.inverse(path.quats_wxyz[0])))
+    ego, axes = path.trajectory(0), np.asarray(rotations.to_matrix(path.quats_wxyz[0]))
 
     def place(cloud: _Cloud) -> _Cloud:
         points, tips = np.split(
@@ -122,33 +128,30 @@ def _linearize(path: Paths, clouds: Sequence[_Cloud], tolerance: float) -> list[
         )
         normals = (source.normals + target.normals) / 2
         residuals = np.vecdot(source.points - target.points, normals)
-        values, columns = [], []
+        slopes, knots = [], []
         for sign, times in (1, source.times), (-1, target.times):
             earlier = np.clip(np.searchsorted(ego.times, times) - 1, 0, len(ego.times) - 2)
-            share = ((times - ego.times[earlier]) / np.diff(ego.times)[earlier])[:, None]
-            origins = (1 - share) * ego.positions[earlier] + share * ego.positions[earlier + 1]
-            forces = sign * np.stack([normals, np.cross(source.points - origins, normals)], axis=1)
+            share = ((times - ego.times[earlier]) / (ego.times[earlier + 1] - ego.times[earlier]))[:, None]
+            forces = sign * np.stack([normals, np.cross(source.points - ego.positions_at(times), normals)], axis=1)
             for knot, weight in (earlier, 1 - share), (earlier + 1, share):
-                values.append(weight * (forces @ turns[knot].mT).reshape(-1, 6))
-                columns.append(6 * knot[:, None] + np.arange(6))
-        roots = 1 / MATCH_ERROR / (1 + (residuals / tolerance) ** 2)
-        entries = (
-            (roots[:, None] * np.hstack(values)).ravel(),
-            np.hstack(columns).ravel(),
-            24 * np.arange(len(roots) + 1),
-        )
-        jacobian = scipy.sparse.csr_array(entries, shape=(len(roots), 6 * len(ego.times)))
-        return _Equations(jacobian.T @ jacobian, jacobian.T @ (roots * residuals), residuals)
+                slopes.append(weight * (forces @ axes.take(knot, axis=0)).reshape(-1, 6))
+                knots.append(knot)
+        rows = np.column_stack([*slopes, residuals]) / (MATCH_ERROR * (1 + (residuals / tolerance) ** 2))[:, None]
+        # Matches between the same knots make one small dense product.
+        _, firsts, pairs = np.unique(knots[0] * len(axes) + knots[2], return_index=True, return_inverse=True)
+        products = [block[:, :-1].T @ block for block in (rows[pairs == pair] for pair in range(len(firsts)))]
+        unknowns = 6 * np.column_stack(knots)[firsts, :, None] + np.arange(6)
+        return _Equations(unknowns.reshape(-1, 24), np.reshape(products, (-1, 24, 25)), residuals)
 
     return map_in_threads(equations, range(len(clouds) - 1))
 
 
 def _matches(source: _Cloud, target: _Cloud) -> tuple[_Cloud, _Cloud]:
     """Patches of each that are near and parallel, in pairs whose normals point the same way."""
-    tree = scipy.spatial.KDTree(target.points, balanced_tree=False)
+    tree = scipy.spatial.KDTree(target.points, balanced_tree=False, compact_nodes=False)
     distances, nearest = tree.query(source.points, distance_upper_bound=MAX_MATCH_DISTANCE)
     target = _Cloud(*(x.take(nearest, axis=0, mode="clip") for x in target))
     cosines = np.vecdot(source.normals, target.normals)
-    kept = np.isfinite(distances) & (np.abs(cosines) > MIN_ALIGNMENT)
+    kept = np.flatnonzero(np.isfinite(distances) & (np.abs(cosines) > MIN_ALIGNMENT))
     source = source._replace(normals=np.sign(cosines)[:, None] * source.normals)
-    return _Cloud(*(x[kept] for x in source)), _Cloud(*(x[kept] for x in target))
+    return _Cloud(*(x.take(kept, axis=0) for x in source)), _Cloud(*(x.take(kept, axis=0) for x in target))

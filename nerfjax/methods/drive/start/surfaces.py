@@ -68,8 +68,10 @@ def voxel_keys(points: np.ndarray, size: float) -> np.ndarray:
 
 
 def one_per_voxel(points: np.ndarray, size: float) -> np.ndarray:
-    """Indices into `points`."""
-    return np.unique(voxel_keys(points, size), return_index=True)[1]
+    """The index of the first point in each. `np.unique` sorts stably, which takes four times as long."""
+    keys = voxel_keys(points, size)
+    order = np.argsort(keys)
+    return np.minimum.reduceat(order, np.flatnonzero(np.diff(keys[order], prepend=keys[order[:1]] - 1)))
 
 
 def road_planes(points: np.ndarray, ego: Trajectory) -> np.ndarray:
