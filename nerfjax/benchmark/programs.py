@@ -18,6 +18,8 @@ from nerfjax.runtime.errors import InputError
 from pallas_kernels.case import Work, size_in_bytes
 
 TOLERANCE, HALF_PRECISION_TOLERANCE = 1e-3, 2e-2
+ROUNDING = 1e-6
+"""A gradient under this share of the largest is zero but for rounding, as is that of a bias under a softmax."""
 
 
 class Program:
@@ -74,7 +76,16 @@ def relative_errors(actual: Any, expected: Any) -> dict[str, float]:
     if shapes[0] != shapes[1]:
         raise ValueError(f"it gives arrays of shapes {shapes[0]}, and the reference {shapes[1]}")
     leaves = zip(jax.tree.leaves(actual), jax.tree.leaves_with_path(expected), strict=True)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): _relative_error(a, b) for a, (path, b) in leaves}
+    norms = {jax.tree_util.keystr(path, simple=True, separator="."): _norms(a, b) for a, (path, b) in leaves}
+    gradients = {path: size for path, (_, size) in norms.items() if path.startswith("gradient")}
+    largest = max(gradients.values(), default=0)
+
+    def error(path: str, distance: float, size: float) -> float:
+        if path in gradients and max(distance, size) < ROUNDING * largest:
+            return distance / largest
+        return distance / size if size else math.inf if distance else 0.0
+
+    return {path: error(path, *pair) for path, pair in norms.items()}
 
 
 def _begin(workload: Workload, compilers: Executor) -> Iterator[Callable[[], Checked]]:
@@ -126,7 +137,7 @@ def _check(workload: Workload, problem: Problem, passes: Passes, futures: dict[s
     def outcome(program: Program) -> dict[str, Any]:
         result, gradients = (program(), None) if passes is Passes.FORWARD else program()
         program.release()
-        return jax.device_get({"result": jax.jit(problem.comparable)(result), "gradient": gradients})
+        return jax.device_get({"result": _without_keys(jax.jit(problem.comparable)(result)), "gradient": gradients})
 
     first, *others = futures
     try:
@@ -188,14 +199,18 @@ def _floats(tree: Any) -> list[Any]:
     return [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.inexact)]
 
 
-def _relative_error(actual: Any, expected: Any) -> float:
+def _norms(actual: Any, expected: Any) -> tuple[float, float]:
+    """Of the difference, and of what is expected. Whole numbers are indices or counts, which are right or wrong."""
+    if not _floats([np.asarray(expected)]):
+        return math.sqrt(np.count_nonzero(actual != expected)), math.sqrt(np.size(expected))
     wide = np.complex128 if np.iscomplexobj(actual) or np.iscomplexobj(expected) else np.float64
     actual, expected = np.asarray(actual, wide), np.asarray(expected, wide)
     counted = ~(np.isinf(expected) & (actual == expected))  # as where both mask with -inf
     actual, expected = actual[counted], expected[counted]
     if not (np.isfinite(actual).all() and np.isfinite(expected).all()):
-        return math.inf
-    distance, size = float(np.linalg.norm(actual - expected)), float(np.linalg.norm(expected))
-    if size == 0:
-        return math.inf if distance else 0.0
-    return distance / size
+        return math.inf, 0
+    return float(np.linalg.norm(actual - expected)), float(np.linalg.norm(expected))
+
+
+def _without_keys(tree: Any) -> Any:
+    return jax.tree.map(lambda x: jax.random.key_data(x) if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else x, tree)

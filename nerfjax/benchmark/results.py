@@ -150,7 +150,12 @@ class Comparison:
 
     @property
     def faults(self) -> list[str]:
-        return [f"{row.label}: {x.name}: {x.fault}" for row in self.rows for x in row.entries if x.fault]
+        """Of a forward pass that is at fault, the backward one is not worth naming."""
+        first: dict[tuple[str, str, str], str] = {}
+        for row in self.rows:
+            for entry in filter(lambda entry: entry.fault, row.entries):
+                first.setdefault((row.op, row.inputs, entry.name), f"{row.label}: {entry.name}: {entry.fault}")
+        return list(first.values())
 
     @property
     def slowdowns(self) -> list[str]:

@@ -76,6 +76,8 @@ def test_our_programs_go_by_the_innermost_stage(op_name, label):
         ("jit(f)/transpose(jvp(Net))/while/body/closed_call/mlp/ij,jk->ik/dot_general", Label("Net/mlp", True)),
         ("jit(f)/loss/vmap(jit(relu))/cond/branch_1_fun/head/my_kernel/pallas_call", Label("loss/head")),
         ("jit(f)/jvp(jit(softmax))/exp", Label("attend()")),
+        ("jit(f)/vmap(jvp(layer(1)))/body/while/body/cond/mul", Label("layer(1)/body/cond")),
+        ("jit(f)/jvp(encoder/mlp)/mul", Label("encoder/mlp")),
     ],
 )
 def test_other_programs_go_by_their_scopes_or_else_their_function(op_name, label):

@@ -43,6 +43,12 @@ def test_the_manuals_kernel_is_checked_at_each_size_and_block_and_not_timed_when
     assert "backward: pallas (block=256): its gradient.0 differs" in capsys.readouterr().err
 
 
+def test_results_may_hold_random_keys():
+    splits = {"one": lambda key: jax.random.split(key)[0], "other": lambda key: jax.random.split(key)[1]}
+    (row,) = nerfjax.compare(nerfjax.Benchmark("split", splits, (jax.random.key(0),)), check=False).rows
+    assert row.entries[1].agreement.error == 1
+
+
 def test_the_slower_of_two_loses():
     def slow(x):
         return jax.lax.fori_loop(0, 300, lambda _, y: jnp.sort(-y), x)

@@ -283,3 +283,45 @@ def test_a_product_has_its_flops_and_the_roof_of_its_precision(
 )
 def test_roofs_agree_with_nvidias_figures(gpu, teraflops):
     assert {name: roofs_of(gpu)[name] / 1e12 for name in teraflops} == pytest.approx(teraflops, rel=0.005)
+
+
+def test_a_host_that_pauses_amid_launches_is_no_fault_and_does_not_fail_the_gate(capture, tmp_path):
+    quiet = Capture(tmp_path / "quiet")
+    for own, pauses in (quiet, ()), (capture, (300, 410, 1250, 1300, 1920)):
+        time = 0
+        for number in range(2000):
+            if number in pauses:
+                own.python("train", "dispatching", time, time := time + 12)
+            time = own.kernel("add", time, 0.05)
+    quiet.report()
+    report = capture.report(baseline=quiet.folder, tolerance=0.02)
+    assert report["findings"] == [] and "pauses of the host" in report["verdict"]
+    assert report["idle_seconds"]["host_pause"] == pytest.approx(0.06, rel=0.01)
+
+
+def test_two_stalls_have_no_period_if_a_third_was_due(capture):
+    time = 0
+    for step in range(62):
+        time = capture.kernel("step", time, 5)
+        if step in (20, 27):
+            capture.python("save", "working", time, time := time + 50)
+    assert kinds(capture.report()) == ["occasional_stall"]
+
+
+@pytest.mark.parametrize(("work", "kind"), [(0.1, "data_starvation"), (3, "sync_blocking")])
+def test_a_wait_for_each_result_is_at_fault_only_if_the_host_could_keep_up_without_it(capture, work, kind):
+    time = 0
+    for _ in range(60):
+        time = capture.copy(DOWN, 4, capture.kernel("act", time, work), 0.002)
+        capture.python("simulate", "working", time, time := time + 1.8)
+    assert kinds(capture.report()) == [kind]
+
+
+@pytest.mark.parametrize(("scope", "found"), [("Net", ["device_copies"]), ("jit(_uniform)", [])])
+def test_copies_in_a_loop_of_jaxs_own_are_not_the_users_to_fix(capture, scope, found):
+    loop = f'while(%x), condition=%test, body=%turn, metadata={{op_name="jit(step)/{scope}/while"}}, known_trip_count'
+    body = LOOP.replace("%add = f32[] add(%b, %b)", "%copy = f32[] copy(%b)")
+    capture.program(module(f"  %x = f32[] parameter(0)\n  ROOT %while = f32[] {loop}", body))
+    for turn in range(40):
+        capture.kernel("copy", turn, 1)
+    assert kinds(capture.report()) == found

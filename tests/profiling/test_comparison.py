@@ -225,6 +225,19 @@ def test_only_zeros_agree_with_zeros():
     assert errors == {"same": 0, "off": math.inf}
 
 
+def test_indices_that_are_off_by_one_disagree():
+    assert programs.relative_errors({"order": np.arange(10**4) + 1}, {"order": np.arange(10**4)}) == {"order": 1}
+
+
+def test_a_gradient_that_is_zero_but_for_rounding_agrees_and_a_small_one_must_be_right():
+    def error(actual, expected):
+        return programs.relative_errors(*({"gradient": [1.0, x]} for x in (actual, expected)))["gradient.1"]
+
+    assert error(-2e-8, 1e-8) == pytest.approx(3e-8)
+    assert error(2e-5, 1e-5) == pytest.approx(1)
+    assert error(1e-3, 1e-8) > 1
+
+
 def test_a_saved_program_runs_again(tmp_path):
     arguments = ({"x": jnp.arange(3.0)},)
     compiled = jax.jit(lambda tree: tree["x"] + 1).lower(*arguments).compile()

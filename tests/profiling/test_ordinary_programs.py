@@ -84,3 +84,13 @@ def test_a_fault_that_nobody_planted_is_found(report_of, name, clock, kind, word
     assert (worst["kind"], report["step_seconds"]) == (kind, pytest.approx(clock / 1000, rel=0.05))
     assert words in worst["evidence"] + worst["advice"]
     assert "reraise_with_filtered_traceback" not in str(report)
+
+
+@pytest.mark.slow
+def test_pauses_of_the_host_are_all_that_parts_a_saving_from_its_cure(report_of):
+    """`ode_solver` on a host with seven times more work than cores, where the cure saved only 23% by the clock."""
+    faulty, cured = report_of("paused_host_fault"), report_of("paused_host")
+    assert [faulty["step_seconds"], cured["step_seconds"]] == pytest.approx([5.780e-3, 4.470e-3], rel=0.05)
+    assert ([finding["kind"] for finding in faulty["findings"]], cured["findings"]) == (["host_control_flow"], [])
+    slow, quick = (x["step_seconds"] - x["idle_seconds"].get("host_pause", 0) / x["steps"] for x in (faulty, cured))
+    assert faulty["findings"][0]["saving"] == pytest.approx(1 - quick / slow, rel=0.2)

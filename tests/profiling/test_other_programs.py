@@ -10,8 +10,11 @@ import pytest
 
 from nerfjax.cli.main import main
 from nerfjax.profiling.analysis.memory import memory_of
+from nerfjax.profiling.capture.nsight import Span
+from nerfjax.profiling.capture.passes import capture
 from nerfjax.profiling.readers.hlo import parse_program
 from nerfjax.profiling.readers.host import Host
+from nerfjax.runtime.errors import InputError
 from tests.profiling import real_captures
 
 PROGRAM = """import os, sys, time, jax, numpy as np, sitecustomize
@@ -85,6 +88,41 @@ def test_stripped_it_has_no_folders_and_reports_the_same(profiled, tmp_path, mon
     stripped = real_captures.unpack("stripped", tmp_path)
     main(["report", f"--nsys={stripped / 'timeline.xplane.pb'}", f"--out={stripped}"])
     assert json.loads((stripped / "report.json").read_bytes()) == report
+
+
+AWKWARD = """import multiprocessing, threading, jax, numpy as np, one.model, two.model
+def train():
+    step = jax.jit(lambda x: two.model.größe(one.model.größe(x)))
+    for _ in range(5):
+        step(np.ones((200, 200), "f")).block_until_ready()
+multiprocessing.get_context("fork").Process(target=lambda: jax.profiler.trace("theirs")(train)()).start()
+for thread in threading.enumerate()[1:]:
+    thread.join()
+"""
+MODEL = """import jax
+def größe(x):
+    with jax.named_scope('a "wide" layer'):
+        return x @ x
+"""
+
+
+def test_a_program_that_forks_joins_and_traces_itself_runs_and_keeps_its_names(tmp_path, monkeypatch):
+    (tmp_path / "theirs.py").write_text(AWKWARD, encoding="utf-8")
+    for package in ("one", "two"):
+        (tmp_path / package).mkdir()
+        (tmp_path / package / "model.py").write_text(MODEL, encoding="utf-8")
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    main(["profile", f"--out={tmp_path / 'out'}", "--", "timeout", "60", sys.executable, str(tmp_path / "theirs.py")])
+    report = json.loads((tmp_path / "out/report.json").read_bytes())
+    assert {(x["file"], x["name"]) for x in report["lines"]} == {("one/model.py", "größe"), ("two/model.py", "größe")}
+    assert report["stages"][0]["name"] == 'a "wide" layer'
+    assert any("own jax.profiler trace was skipped" in sentence for sentence in report["missing"])
+
+
+def test_a_script_that_keeps_the_probe_out_is_told_so(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    with pytest.raises(InputError, match="by setting PYTHONPATH"):
+        capture(["env", "PYTHONPATH=.", sys.executable, "-c", "pass"], tmp_path / "out", Span())
 
 
 def test_the_peak_of_memory_is_near_xlas_and_names_its_arrays():

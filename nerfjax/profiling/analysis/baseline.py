@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from nerfjax.profiling.analysis.diagnosis.findings import Cause
 from nerfjax.profiling.analysis.diagnosis.kernels import WORTH_FIXING
 from nerfjax.profiling.analysis.facts import Analysis
 from nerfjax.profiling.readers.scopes import Label
@@ -83,7 +84,8 @@ def _compare(before: dict[str, Any], after: dict[str, Any], tolerance: float | N
     key = "step_seconds" if per_step else "seconds"
     time = Change("step" if per_step else "capture", float(before[key]), after[key])
     errors = (report.get("step_noise_seconds") or 0 for report in (before, after))
-    noise = _STANDARD_ERRORS * math.hypot(*errors) / before[key] if per_step else 0
+    paused = after["idle_seconds"].get(Cause.HOST_PAUSE, 0)
+    noise = (_STANDARD_ERRORS * math.hypot(*errors) + paused / after["steps"]) / before[key] if per_step else 0
 
     gone, unchecked = _absent_findings(before, after)
     mismatch = _mismatch(before, after)

@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from nerfjax.profiling.analysis.diagnosis.busy import computing
 from nerfjax.profiling.analysis.diagnosis.findings import Cause, Finding
 from nerfjax.profiling.analysis.diagnosis.gaps import Gap
 from nerfjax.profiling.analysis.diagnosis.verdict import NOTABLE, diagnose, verdict
+from nerfjax.profiling.analysis.diagnosis.waiting import WORTH_FIXING
 from nerfjax.profiling.analysis.memory import Memory, memory_of
 from nerfjax.profiling.analysis.products import ProductTime, products_of, roofs_of
 from nerfjax.profiling.analysis.steps import Steps
@@ -21,6 +22,7 @@ from nerfjax.profiling.readers.hlo import Program
 from nerfjax.profiling.readers.host import Host
 from nerfjax.profiling.readers.scopes import users_stages
 from nerfjax.profiling.readers.timeline import SECOND, Timeline
+from nerfjax.profiling.units import percent
 
 _HOUR = 3600
 _HOST_ROWS = 12
@@ -102,11 +104,8 @@ def analyse(
     ran = {x.operation.file: x.operation.function for device in warm.devices for x in device.activities}
     findings = diagnose(warm, gaps, kernels, products, context.loads_before)
     missing = [*context.missing, *whole.missing, *host.missing, *mismatches, *_fused_away(programs, ran, stages)]
-    if whole.on_gpu and context.host_load > 1 and any(found.kind in _WAITS_FOR_A_CORE for found in findings):
-        missing.append(
-            f"The machine had work for {context.host_load:.1f} times its cores, so the host may have been waiting "
-            "for one. If that work was not this command's, capture again when the machine is quiet."
-        )
+    paused = sum(gap.duration for gap in gaps[warm.index] if gap.cause is Cause.HOST_PAUSE) / warm.duration
+    missing += _busy_machine(paused, context.host_load, findings)
 
     cost = None
     if price_per_hour is not None and steps.seconds and context.total_steps:
@@ -121,7 +120,7 @@ def analyse(
     working = Coverage(a for a in whole.activities if not (a.is_transfer or a.is_collective)).total
     devices = [_device(device, gaps[device.index]) for device in warm.devices]
     return Analysis(
-        verdict=verdict(warm, warm.start > whole.start, findings, kernels, stages),
+        verdict=verdict(warm, findings, kernels, stages, had_start_up=warm.start > whole.start, paused=paused),
         device=context.conditions.get("device", whole.device),
         seconds=whole.duration / SECOND,
         start_up_seconds=(warm.start - whole.start) / SECOND,
@@ -156,6 +155,19 @@ def analyse(
         workload=context.workload,
         missing=missing,
     )
+
+
+def _busy_machine(paused: float, load: float, findings: Sequence[Finding]) -> Iterator[str]:
+    if paused >= WORTH_FIXING:
+        yield (
+            f"Pauses of the host take {percent(paused)} of the step. It stops now and then amid launches that "
+            "it usually keeps up with, as when it waits for a core or for another thread of Python."
+        )
+    if load > 1 and (paused >= WORTH_FIXING or any(found.kind in _WAITS_FOR_A_CORE for found in findings)):
+        yield (
+            f"The machine had work for {load:.1f} times its cores, so the host may have been waiting for one. If that "
+            "work was not this command's, capture again when the machine is quiet."
+        )
 
 
 def _fused_away(programs: Sequence[Program], ran: Collection[str], stages: Sequence[StageTime]) -> list[str]:

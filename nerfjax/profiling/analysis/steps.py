@@ -121,10 +121,14 @@ def _beat(timeline: Timeline, work: list[Activity]) -> _Beat | None:
     own_kernels = {(x.function, x.depth) for a in known if (x := a.operation).kernel and not _is_in_a_branch(x)}
     for depth in sorted({activity.operation.depth for activity in known}):
         if found := _repeating(known, operation_of, functools.partial(once_a_round, depth)):
-            times, function, loop = found[0], found[1].operation.function, found[1].operation.within
-            place = loop.source.place if loop and loop.source else function
-            return _Beat(times, f"a turn of the loop in {place}" if loop else f"a call of {function}")
+            return _Beat(found[0], _unit(found[1].operation))
     return None
+
+
+def _unit(operation: Operation) -> str:
+    if loop := operation.within:
+        return f"a turn of the loop in {loop.source.place if loop.source else operation.function}"
+    return f"a call of {operation.function}" if operation.is_jitted else "a round of operations outside jit"
 
 
 def _is_in_a_branch(operation: Operation) -> bool:

@@ -26,6 +26,10 @@ HOT_KERNELS = 8
 LEAST_HOT_SHARE = 0.01
 _MARKING_COMMANDS = {"train", "render"}
 _ALONE_ONLY = "ncu holds up one GPU at a time, and the others would wait for it. Profile one process, with --devices=1."
+_NO_PROBE = (
+    "The command imported no JAX or PyTorch, or kept the probe out: by `python -I` or `-E`, or by setting PYTHONPATH "
+    "without what that held."
+)
 
 
 class Captured(NamedTuple):
@@ -49,6 +53,8 @@ def capture(command: Sequence[str], out: Path, span: Span, kernels: int = 0, *, 
         loads = nsight.gpu_loads() if alone and nsight.has_gpu() else []
         if nsys and not obstacle:
             captured, missing = _capture_with_nsys(nsys, command, out, span, kernels, alone)
+            if _probe(command, out, span) and not (out / "host").exists():
+                missing.append(f"There are no scopes, lines or samples of Python. {_NO_PROBE}")
         else:
             logger.info(f"Using jax.profiler in place of nsys and ncu, because {obstacle}")
             captured = _capture_with_jax(command, out, span, f"nsys cannot run because {obstacle}")
@@ -125,7 +131,9 @@ def _capture_with_jax(command: Sequence[str], out: Path, span: Span, obstacle: s
     if status and not (timed_out or was_interrupted):
         raise nsight.failure(command, status, traces[-1] if traces else None)
     if not traces:
-        cause = "marked no window" if span.marked else "ran no JAX program, or ended before --delay or by os._exit"
+        if not (span.marked or (out / "host").exists()):
+            raise InputError(f"{out}: there is no trace. {_NO_PROBE} Without JAX it takes nsys, and {obstacle}")
+        cause = "marked no window" if span.marked else "ran no JAX program, or ended before --delay"
         raise InputError(f"{out}: jax.profiler has no trace, as the command {cause}; and {obstacle}")
     if traces[1:]:
         _add_to_context(out, [f"{len(traces)} processes ran JAX. This is the busiest; trace/ has the others."], [])

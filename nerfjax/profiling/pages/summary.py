@@ -11,6 +11,7 @@ from nerfjax.profiling.units import duration, number, percent, quantity
 
 _ROWS_SHOWN = 6
 _FINDINGS_SHOWN = 3
+_LEAST_SHOWN = 0.001
 
 
 def summary(analysis: Analysis, comparison: Comparison | None, page: Path) -> str:
@@ -41,8 +42,8 @@ def _figures(analysis: Analysis) -> Iterator[str]:
         yield f"GPU busy {percent(analysis.gpu_busy_fraction)}{start_up}"
     if analysis.computing_if_less is not None:
         yield f"computing {percent(analysis.computing_if_less)}"
-    if analysis.collective_seconds:
-        yield f"{percent(analysis.collective_seconds / analysis.seconds)} in collectives"
+    if exchanging := max(device.collective_fraction for device in analysis.devices):
+        yield f"{percent(exchanging)} in collectives"
     if analysis.memory:
         yield f"{quantity(analysis.memory.peak_bytes, 'B')} at the peak"
     if analysis.cost_per_scene is not None:
@@ -56,7 +57,10 @@ def _tables(analysis: Analysis) -> Iterator[str]:
         rows = [(function_name(kernel.name), kernel.share) for kernel in analysis.kernels]
     by_line = [(f"{row.file}:{row.line}, in {row.name}", row.share) for row in analysis.lines]
     for table in filter(None, (rows, by_line)):
-        yield from ("", *(f"  {percent(share):>5}  {name}" for name, share in table[:_ROWS_SHOWN] if share))
+        yield from (
+            "",
+            *(f"  {percent(share):>5}  {name}" for name, share in table[:_ROWS_SHOWN] if share >= _LEAST_SHOWN),
+        )
     if outside := list(analysis.host_outside_steps.items())[:3]:
         places = "; ".join(f"{duration(seconds)} {place}" for place, seconds in outside)
         yield from ("", f"The command ran for {duration(analysis.command_seconds)}. Outside the warm part: {places}.")

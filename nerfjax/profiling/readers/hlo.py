@@ -28,11 +28,15 @@ class Origin(NamedTuple):
 
 
 class Control(NamedTuple):
-    """A loop, a branch or a callback. It `asks_host` if the host must see a value before work can go on."""
+    """A loop, a branch or a callback. It `asks_host` if the host must see a value before work can go on.
+
+    It `is_jaxs` if one of JAX's own functions made it, as for random numbers on a CPU.
+    """
 
     kind: str
     source: Source | None
     asks_host: bool
+    is_jaxs: bool = False
 
 
 class Operation(NamedTuple):
@@ -170,7 +174,9 @@ class _Schedule:
                 self.operations.append(operation._replace(product=product, copied=copied))
 
     def _add_loop(self, loop: Instruction, origin: Origin, depth: int) -> None:
-        control = Control("while", origin.source, asks_host="known_trip_count" not in loop.attributes)
+        control = Control(
+            "while", origin.source, "known_trip_count" not in loop.attributes, "jit(_" in loop.op_name[1:]
+        )
         start = len(self.operations)
         for condition in re.findall(r"condition=%([\w.-]+)", loop.attributes):
             self._add(condition, origin, control, depth)

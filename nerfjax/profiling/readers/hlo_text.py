@@ -109,8 +109,8 @@ class _Frames:
                 rows = tables[line]
             elif tables and line[:1].isdigit():
                 rows.append(line.partition(" ")[2])
-        self.files = [short_path(name.strip('"')) for name in tables["FileNames"]]
-        functions = [name.strip('"').replace(".<locals>", "") for name in tables["FunctionNames"]]
+        self.files = [short_path(_unescaped(name[1:-1])) for name in tables["FileNames"]]
+        functions = [_unescaped(name[1:-1]).replace(".<locals>", "") for name in tables["FunctionNames"]]
         places, self._frames = ([list(map(int, re.findall(r"=(\d+)", row))) for row in tables[x]] for x in TABLES[2:])
         self._places = [Source(self.files[file - 1], line, functions[name - 1]) for file, name, line, *_ in places]
         self.source = functools.cache(self._source)
@@ -126,7 +126,7 @@ class _Frames:
 
 def _instruction(match: re.Match[str], frames: _Frames) -> Instruction:
     root, name, shape, opcode, operands, attributes = match.groups()
-    op_name = re.search(r'op_name="(.*?)"', attributes)
+    op_name = re.search(r'op_name="((?:[^"\\]|\\.)*)"', attributes)
     frame = re.search(r"stack_frame_id=(\d+)", attributes)
     return Instruction(
         name,
@@ -134,8 +134,13 @@ def _instruction(match: re.Match[str], frames: _Frames) -> Instruction:
         tuple(Array(x, tuple(map(int, re.findall(r"\d+", sides)))) for x, sides in re.findall(r"(\w+)\[(.*?)]", shape)),
         operands=re.findall(r"%([\w.-]+)", operands),
         callees=re.findall(r"%([\w.-]+)", " ".join(_CALLEES.findall(attributes))),
-        op_name=op_name[1].replace("\\'", "'") if op_name else "",
+        op_name=_unescaped(op_name[1]) if op_name else "",
         source=frames.source(int(frame[1])) if frame else None,
         attributes=f"number={operands}{attributes}" if opcode == "parameter" else attributes,
         is_root=bool(root),
     )
+
+
+def _unescaped(text: str) -> str:
+    """XLA escapes strings as C does, with each byte beyond ASCII in octal."""
+    return text.encode().decode("unicode_escape").encode("latin-1", "replace").decode(errors="replace")

@@ -12,11 +12,10 @@ from nerfjax.runtime.stages import STAGES, stage_of
 CLEAR_MAJORITY = 0.75
 """A fusion belongs to the narrowest scope that does this share of its work."""
 
-_JITTED = re.compile(r"\bp?jit\([^()]*\)")
-_TRANSFORM = re.compile(r"\w+\(|\)")
+_TRANSFORMS = re.compile(r"((jvp|transpose|vmap)\()*")
+_CONTROL_FLOW = re.compile(r"(?<![^/])(while/(body(_pred)?|cond)|cond/branch_\d+_fun)(?![^/])")
 _ADDED_BY_JAX = re.compile(
-    r"|while|body(_pred)?|cond|branch_\d+_fun|scan|eval_jaxpr|checkpoint|remat\w*|shard_map|(closed|core|custom_[jv][vj]p)_call\w*"
-    r"|.*->.*"
+    r"|(p?jit|pmap)\(.*\)|while|scan|eval_jaxpr|checkpoint|remat\w*|shard_map|(closed|core|custom_[jv][vj]p)_call\w*|.*->.*"
 )
 
 
@@ -45,7 +44,7 @@ def label_of(op_name: str, source: Source | None = None, *, ours: bool = False) 
     path, _, primitive = op_name.partition(";")[0].rpartition("/")
     if not path:
         return None
-    names = _TRANSFORM.sub("", _JITTED.sub("", path)).split("/")
+    names = _CONTROL_FLOW.sub("", "/".join(filter(None, map(_untransformed, path.split("/"))))).split("/")
     scopes = [name for name in names if not _ADDED_BY_JAX.fullmatch(name)]
     if primitive == "pallas_call" and scopes and not stage_of(scopes[-1]):  # The kernel's own name.
         scopes = scopes[:-1] or scopes
@@ -60,6 +59,12 @@ def label_of(op_name: str, source: Source | None = None, *, ours: bool = False) 
         return UNATTRIBUTED
     function = source.function.partition("<")[0].removesuffix(".")  # Without <lambda> or <module>.
     return Label(f"{function}()" if function else source.file, backward)
+
+
+def _untransformed(name: str) -> str:
+    """`f(1)` for `vmap(jvp(f(1)))`. A scope with slashes in its name may have only one end of that."""
+    name = _TRANSFORMS.sub("", name, count=1)
+    return name[: len(name) - max(name.count(")") - name.count("("), 0)]
 
 
 def is_ours(module: Module) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 _INSTALLED, _STANDARD = "site-packages/", "lib/python/"
 _LAUNCHERS = (f"{_INSTALLED}jax/", f"{_INSTALLED}absl/", "pallas_kernels/backend/")
-_PLUMBING = (_STANDARD, *_LAUNCHERS, "<frozen", "nerfjax_probe.py")
+_PLUMBING = (_STANDARD, *_LAUNCHERS, "<frozen", "nerfjax/profiling/capture/probe/")
 # By the package's contents, since a checkout is called nerfjax too, and users keep their own programs in it.
 _PARTS = "|".join(re.escape(path.stem) for path in Path(__file__).parents[2].iterdir())
 _OURS = re.compile(rf"(?:.*/)?((?:nerfjax/(?:{_PARTS})|pallas_kernels)(?:/\w+)*\.py)")
@@ -29,13 +29,13 @@ class Source(NamedTuple):
 
 
 def short_path(path: str) -> str:
-    """Without the folders of this machine, since reports are shared. Shortening it again changes nothing."""
+    """Without the folders of this machine, since reports are shared. The probe gives paths within the project."""
     if match := re.fullmatch(r"(?:.*/)?(?:site|dist)-packages/(.*)", path):
         return match[1] if _OURS.fullmatch(match[1]) else _INSTALLED + match[1]
     if match := re.fullmatch(r"(?:.*/)?lib(?:64)?/python[\d.t]*/(.*)", path):
         return _STANDARD + match[1]
     match = _OURS.fullmatch(path)
-    return match[1] if match else path.rpartition("/")[2]
+    return match[1] if match else path.rpartition("/")[2] if path.startswith(("/", "../")) else path
 
 
 def is_in_nerfjax(file: str) -> bool:

@@ -84,8 +84,10 @@ class Activity(NamedTuple):
 
     @property
     def is_device_copy(self) -> bool:
-        """A slice is work that the program asked for, even where XLA does it as a copy."""
-        opcode = self.operation.opcode
+        """A slice is work that the program asked for, even where XLA does it as a copy. So is a loop of JAX's."""
+        opcode, loop = self.operation.opcode, self.operation.within
+        if loop and loop.is_jaxs:
+            return False
         return opcode == "copy" or (self.kind is Kind.DEVICE_COPY and opcode != "fusion")
 
 

@@ -17,6 +17,7 @@ class Cause(enum.StrEnum):
     HOST_CALLBACK = "host_callback"
     IDLE_WINDOW = "idle_window"
     SHARED_GPU = "shared_gpu"
+    HOST_PAUSE = "host_pause"  # Never a finding, as it is the machine's doing.
     # Of a GPU that is busy to no purpose.
     DEVICE_COPIES = "device_copies"
     COLLECTIVE_WAIT = "collective_wait"
@@ -209,10 +210,7 @@ _VARIANTS = {
         "XLA reads the condition of lax.cond and lax.switch back to the host, even under jit. Where the branches are "
         "cheap, compute both and choose with jnp.where."
     ),
-    (
-        Cause.SHARED_GPU,
-        "seen",
-    ): "Trust no time in this report. Stop the other process, or capture on a GPU that is free.",
+    (Cause.SHARED_GPU, "seen"): "Trust no time in this report. Stop the other process, or capture on a free GPU.",
     (Cause.COLLECTIVE_WAIT, "idle"): (
         "The collective is not at fault. Fix what keeps the last one idle, and the others will stop waiting."
     ),

@@ -3,7 +3,7 @@
 import bisect
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from nerfjax.profiling.analysis.diagnosis.findings import Cause
 from nerfjax.profiling.intervals import Coverage, Interval
 from nerfjax.profiling.readers.hlo import CALLBACK, Control
-from nerfjax.profiling.readers.host import Host
+from nerfjax.profiling.readers.host import Doing
 from nerfjax.profiling.readers.timeline import Activity, Kind, Span, Timeline
 
 # In nanoseconds.
@@ -22,10 +22,14 @@ SLOWEST_WAKE = 2_000_000
 """A host that waited for a result launches again within this."""
 SHORTEST_WAIT = 100_000
 """A host that falls silent for this long while the GPU works, and wakes when it stops, was waiting for it."""
-LONGEST_PAUSE = 50_000
+BETWEEN_CALLS = 50_000
 """Calls into CUDA that are no further apart belong to one dispatch."""
 SHORTEST_TIME_SLICE = 500_000
 """A GPU that leaves queued work alone for this long is doing another process's."""
+SHORTEST_PAUSE = 500_000
+"""A launch that is this late, where it is seldom late at all, waited for a host that was not running."""
+SURELY_SAMPLED = 6_000_000
+"""A gap this long holds samples of its own."""
 SLOWEST_STAGING = 0.5
 """Per byte. XLA first copies an upload into pinned memory, which no trace shows."""
 
@@ -43,6 +47,7 @@ class Gap(NamedTuple):
 
     Attributes:
         control: the loop, branch or callback of a compiled program in which it lies.
+        burst: the nanoseconds before it in which the GPU never ran dry.
         usual: for a stall, the nanoseconds of it that an ordinary step idles too.
         period: for a stall that recurs, the steps from one to the next.
     """
@@ -51,6 +56,7 @@ class Gap(NamedTuple):
     end: int
     cause: Cause
     control: Control | None = None
+    burst: int = 0
     usual: int = 0
     period: int | None = None
 
@@ -75,33 +81,46 @@ def find_gaps(timeline: Timeline, start: int, end: int) -> list[Gap]:
     if not work:
         return []
     judge = _Judge(timeline)
-    gaps = judge.edge(start, work[0].start)
     last, burst_start = work[0], work[0].start
-    suspects = defaultdict(list)
+    by_place: dict[Hashable, list[Gap]] = defaultdict(list)
+    passes = Counter[Hashable]()
     for activity in work[1:]:
+        passes[place := (last.name, activity.name, activity.operation.name)] += 1
         if activity.start > last.end and (activity.run is None or activity.run != last.run):
-            gaps.append(judge.gap(last, activity, burst=last.end - burst_start))
-            if timeline.on_gpu and gaps[-1].cause is Cause.DATA_STARVATION and not judge.bulk(last.end, activity.start):
-                suspects[last.name, activity.name].append(len(gaps) - 1)
+            by_place[place].append(judge.gap(last, activity, burst=last.end - burst_start))
             if activity.launch and activity.launch.start > last.end:
                 burst_start = activity.start
         last = max(last, activity, key=lambda candidate: candidate.end)
-    return _with_dispatches(gaps + judge.edge(last.end, end), suspects, timeline.host)
+    gaps = _with_pauses([(judge.by_samples(alike), passes[place]) for place, alike in by_place.items()])
+    return [*judge.edge(start, work[0].start), *sorted(gaps), *judge.edge(last.end, end)]
 
 
-def _with_dispatches(gaps: list[Gap], suspects: dict[tuple[str, str], list[int]], host: Host) -> list[Gap]:
-    """Most gaps are too short to hold a sample, so those between the same two kernels are judged together."""
-    for numbers in suspects.values():
-        if (host.share(lambda doing: doing.is_in_jax, ((gaps[x].start, gaps[x].end) for x in numbers)) or 0) > 0.5:
-            for number in numbers:
-                gaps[number] = gaps[number]._replace(cause=Cause.LAUNCH_OVERHEAD)
-    return gaps
+def _with_pauses(places: Sequence[tuple[list[Gap], int]]) -> Iterator[Gap]:
+    """From the gaps between each two kernels, and how often the one follows the other.
+
+    Launches that cost too much are late every time. If most of the wait is for a few, the host was not running.
+    """
+    paused, steady = set(), 0
+    for gaps, passes in places:
+        usual = np.percentile([gap.duration for gap in gaps] + [0] * (passes - len(gaps)), 75, method="higher")
+        for gap in (gap for gap in gaps if gap.cause is Cause.LAUNCH_OVERHEAD):
+            if gap.duration > max(SHORTEST_PAUSE, 4 * usual):
+                paused.add(gap)
+            else:
+                steady += gap.duration
+    is_paused = _time_in(paused) > steady
+    for gap in (gap for gaps, _ in places for gap in gaps):
+        yield gap._replace(cause=Cause.HOST_PAUSE) if is_paused and gap in paused else gap
+
+
+def _time_in(gaps: Iterable[Gap]) -> int:
+    return sum(gap.duration for gap in gaps)
 
 
 def _dispatches(timeline: Timeline) -> Iterator[Span]:
-    """The calls that launch work or get it ready, as by updating a CUDA graph, each with the pause before it."""
+    """The calls that launch work or get it ready, as by updating a CUDA graph, each with the time just before it."""
     names = set(filter(_DISPATCH.search, {call.name for call in timeline.calls}))
-    return (call._replace(start=call.start - LONGEST_PAUSE) for call in timeline.calls if call.name in names)
+    return (call._replace(start=call.start - BETWEEN_CALLS) for call in timeline.calls if call.name in names)
 
 
 class _Judge:
@@ -130,7 +149,6 @@ class _Judge:
         return [Gap(start, end, Cause.IDLE_WINDOW)] if end > start and is_recorded else []
 
     def gap(self, before: Activity, after: Activity, burst: int) -> Gap:
-        """The gap between two activities, which came after `burst` nanoseconds in which the GPU never ran dry."""
         start, end = before.end, after.start
         if end - start > SHORTEST_COMPILATION and self._compilations.ending(start, end):
             return Gap(start, end, Cause.RECOMPILATION)
@@ -146,7 +164,37 @@ class _Judge:
         cause, within = self._blame(before, after, burst), before.operation.within and after.operation.within
         if cause is Cause.LAUNCH_OVERHEAD and within and within.asks_host and after.launch and after.launch.end > start:
             cause = Cause.HOST_CONTROL_FLOW  # Each test empties the queue, so the launches after it come late.
-        return Gap(start, end, cause, within)
+        return Gap(start, end, cause, within, burst)
+
+    def by_samples(self, alike: list[Gap]) -> list[Gap]:
+        """Most gaps are too short to hold a sample, so those between the same two kernels share theirs."""
+        causes: dict[Gap, Cause] = {}
+        unexplained = [x for x in alike if x.cause is Cause.DATA_STARVATION and not self.bulk(x.start, x.end)]
+        short = [gap for gap in unexplained if gap.duration < SURELY_SAMPLED]
+        for gaps in [short, *([gap] for gap in unexplained if gap.duration >= SURELY_SAMPLED)]:
+            causes |= dict.fromkeys(gaps, self._sampled(gaps))
+
+        # A host whose own work outlasts the GPU's would fall behind even if it did not wait.
+        synced = [gap for gap in alike if gap.cause is Cause.SYNC_BLOCKING]
+        own = self._share(lambda doing: doing.role != "waiting" and not doing.is_in_jax, synced) or 0
+        if own > 0.5 and own * _time_in(synced) > sum(gap.burst for gap in synced):
+            causes |= dict.fromkeys(synced, Cause.DATA_STARVATION)
+        return [gap._replace(cause=causes.get(gap, gap.cause)) for gap in alike]
+
+    def _sampled(self, gaps: list[Gap]) -> Cause:
+        if self._timeline.on_gpu:
+            in_jax = self._share(lambda doing: doing.is_in_jax, gaps) or 0
+            return Cause.LAUNCH_OVERHEAD if in_jax > 0.5 else Cause.DATA_STARVATION
+        roles = Counter[str]()
+        for doing, time in self._timeline.host.during((gap.start, gap.end) for gap in gaps).items():
+            roles[doing.role] += time
+        role = max(roles, key=roles.__getitem__, default=None)
+        if role == "dispatching" or (role is None and _time_in(gaps) < SLOWEST_WAKE * len(gaps)):
+            return Cause.LAUNCH_OVERHEAD
+        return Cause.SYNC_BLOCKING if role == "waiting" else Cause.DATA_STARVATION
+
+    def _share(self, counts: Callable[[Doing], bool], gaps: list[Gap]) -> float | None:
+        return self._timeline.host.share(counts, ((gap.start, gap.end) for gap in gaps))
 
     def _blame(self, before: Activity, after: Activity, burst: int) -> Cause:
         start, end = before.end, after.start
@@ -178,16 +226,9 @@ class _Judge:
         return Cause.DATA_STARVATION
 
     def _blame_on_a_cpu(self, start: int, end: int) -> Cause:
-        """It has no launches or copies to go by, only what Python was doing."""
-        # The host is at fault only until its last call in the gap. Work that was queued waits for a core.
+        """The host is at fault only until its last call in the gap. Work that was queued waits for a core."""
         calls = self._dispatching.starts
         called = np.clip(calls[max(bisect.bisect(calls, end) - 1, 0)], start, end) if calls else end
         if called - start - self._dispatching.between(start, called) < max(SLOWEST_DISPATCH, (end - start) / 2):
             return Cause.LAUNCH_OVERHEAD
-        roles = Counter[str]()
-        for doing, time in self._timeline.host.during([(start, end)]).items():
-            roles[doing.role] += time
-        role = max(roles, key=roles.__getitem__, default=None)
-        if role == "dispatching" or (role is None and end - start < SLOWEST_WAKE and not self._timeline.host.times):
-            return Cause.LAUNCH_OVERHEAD
-        return Cause.SYNC_BLOCKING if role == "waiting" else Cause.DATA_STARVATION
+        return Cause.DATA_STARVATION

@@ -14,7 +14,7 @@ from nerfjax.profiling.readers.host import Doing, Host
 SHORTEST_STALL = 1_000_000
 """In nanoseconds, beyond what an ordinary step idles. It must also be a quarter of an ordinary step."""
 
-_ON_THE_HOST = (Cause.DATA_STARVATION, Cause.SYNC_BLOCKING, Cause.TRANSFER_BOUND)
+_ON_THE_HOST = (Cause.DATA_STARVATION, Cause.SYNC_BLOCKING, Cause.TRANSFER_BOUND, Cause.HOST_PAUSE)
 
 
 def with_stalls(gaps: list[Gap], bounds: Sequence[int], host: Host) -> list[Gap]:
@@ -43,7 +43,7 @@ def with_stalls(gaps: list[Gap], bounds: Sequence[int], host: Host) -> list[Gap]
     for steps in by_function.values():
         typical = statistics.median(sorted(excess[steps])[-3:])
         stalled = [step for step in steps if excess[step] > typical / 4]  # The rest is jitter.
-        period, doing = _period(stalled), mostly(stalled)
+        period, doing = _period(stalled, len(by_step)), mostly(stalled)
         is_loader = doing is not None and doing.role == "loading"
         is_rare = len(stalled) <= len(by_step) / 4 and (doing is None or doing.role == "working")
         cause = Cause.DATA_STARVATION if is_loader else Cause.PERIODIC_STALL if period else Cause.OCCASIONAL_STALL
@@ -58,8 +58,10 @@ def with_stalls(gaps: list[Gap], bounds: Sequence[int], host: Host) -> list[Gap]
     return gaps
 
 
-def _period(steps: list[int]) -> int | None:
+def _period(steps: list[int], total: int) -> int | None:
     """The number of steps between these, if it is nearly always the same. One on a timer wavers by a step or so."""
     spaces = np.diff(steps)
     period = statistics.median_low(spaces.tolist() or [0])
-    return period if period > 1 and np.mean(abs(spaces - period) <= period // 10) >= 0.75 else None
+    if period <= 1 or (len(steps) == 2 and total > 3 * period):  # Any two are evenly spaced, but a third was due.
+        return None
+    return period if np.mean(abs(spaces - period) <= period // 10) >= 0.75 else None

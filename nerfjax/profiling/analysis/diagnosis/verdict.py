@@ -52,8 +52,15 @@ def diagnose(
 
 
 def verdict(
-    warm: Timeline, had_start_up: bool, findings: list[Finding], kernels: list[KernelTime], stages: list[StageTime]
+    warm: Timeline,
+    findings: list[Finding],
+    kernels: list[KernelTime],
+    stages: list[StageTime],
+    *,
+    had_start_up: bool,
+    paused: float,
 ) -> str:
+    """`paused` is the share of the time that went to pauses of the host."""
     idle = 1 - computing(warm) / warm.duration
     subject = "After start-up, the GPU" if had_start_up else "The GPU"
     state = f"{subject} is kept busy." if idle < NOTABLE else f"{subject} computes {percent(1 - idle)} of the time."
@@ -69,6 +76,8 @@ def verdict(
         largest = kernels[0] if stages[0].label == UNATTRIBUTED and kernels else stages[0]
         name = largest.name if isinstance(largest, KernelTime) else largest.label
         return f"The most time, {percent(largest.share)}, goes to {name}."
+    if idle >= NOTABLE and paused > idle / 2:
+        return f"{state} The rest goes mostly to pauses of the host, as on a busy machine: capture again."
     if idle >= NOTABLE:
         return f"{state} No one cause stands out, and why is not known."
     return f"{state} {_next_move(warm, kernels)}"

@@ -29,18 +29,16 @@ _PLACES_NAMED, _LEAST_NAMED = 2, 0.15
 
 
 def diagnose_waiting(warm: Timeline, gaps: Sequence[Gap]) -> list[Finding]:
-    causes = dict.fromkeys(gap.cause for gap in gaps)
+    causes = dict.fromkeys(gap.cause for gap in gaps if gap.cause is not Cause.HOST_PAUSE)
     blamed = ([gap for gap in gaps if gap.cause is cause] for cause in causes)
-    return [_finding(warm, own) for own in blamed if _settled_share(warm, own) >= _threshold(own, warm)]
+    return [_finding(warm, own) for own in blamed if _settled_share(warm, own) >= _threshold(own[0].cause, warm)]
 
 
-def _threshold(gaps: Sequence[Gap], warm: Timeline) -> float:
-    cause = gaps[0].cause
+def _threshold(cause: Cause, warm: Timeline) -> float:
     if warm.on_gpu:
         return WORTH_FIXING_IF_NOISY if cause in (Cause.LAUNCH_OVERHEAD, Cause.OCCASIONAL_STALL) else WORTH_FIXING
-    if cause is Cause.LAUNCH_OVERHEAD and Coverage(warm.activities).total > LONG_CALL * len(
-        {x.run for x in warm.activities}
-    ):
+    calls = len({activity.run for activity in warm.activities})
+    if cause is Cause.LAUNCH_OVERHEAD and Coverage(warm.activities).total > LONG_CALL * calls:
         return math.inf
     if cause in (Cause.LAUNCH_OVERHEAD, Cause.SYNC_BLOCKING):
         return WORTH_FIXING_ON_A_CPU
@@ -65,7 +63,7 @@ def _finding(warm: Timeline, gaps: Sequence[Gap]) -> Finding:
         host = ""
     else:
         host = _host_places(spent) or _host_range(warm.ranges, gaps, idle)
-    variant = _variant(cause, warm, gaps, control, spent)
+    variant = _sync_variant(warm, culprit) if cause is Cause.SYNC_BLOCKING else _variant(warm, gaps, control, spent)
     periods = [gap.period for gap in gaps if gap.period]
     evidence = (
         f"The {device} computes nothing for {nanoseconds(idle)} of {nanoseconds(warm.duration)}, in "
@@ -105,8 +103,15 @@ def _culprit(cause: Cause, timeline: Timeline, spent: Counter[Doing]) -> Doing |
     return spent.most_common(1)[0][0] if spent and cause is not Cause.SHARED_GPU else None
 
 
-def _variant(cause: Cause, warm: Timeline, gaps: Sequence[Gap], control: Control | None, spent: Counter[Doing]) -> str:
+def _sync_variant(warm: Timeline, culprit: Doing | None) -> str:
+    if culprit and culprit.within and not culprit.within.endswith((" of jax", " of numpy", " of torch")):
+        return "in a library"
+    return "" if warm.host.times or any(activity.operation.function for activity in warm.activities) else "unknown"
+
+
+def _variant(warm: Timeline, gaps: Sequence[Gap], control: Control | None, spent: Counter[Doing]) -> str:
     """Which of a cause's pieces of advice the evidence supports."""
+    cause = gaps[0].cause
     if cause is Cause.LAUNCH_OVERHEAD:
         if control:
             return "in a loop"
@@ -117,11 +122,6 @@ def _variant(cause: Cause, warm: Timeline, gaps: Sequence[Gap], control: Control
         return control.kind if control else ""
     if cause is Cause.TRANSFER_BOUND:
         return _direction(warm)
-    if cause is Cause.SYNC_BLOCKING:
-        culprit = _culprit(cause, warm, spent)
-        if culprit and culprit.within and not culprit.within.endswith((" of jax", " of numpy", " of torch")):
-            return "in a library"
-        return "" if warm.host.times or any(activity.operation.function for activity in warm.activities) else "unknown"
     if cause is Cause.DATA_STARVATION:
         uploads = sum(x.kind is Kind.UPLOAD and x.size >= SMALLEST_BATCH for x in warm.activities)
         loading = sum(time for doing, time in spent.items() if doing.role == "loading")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import collections
 import contextlib
@@ -14,7 +15,7 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from nerfjax_sampler import Sampler
 
@@ -35,22 +36,31 @@ class Probe:
 
     def __init__(self, out: str, trace: bool = False, delay: int = 0, duration: int = 0) -> None:
         self._out, self._wants_trace, self._delay, self._duration = Path(out), trace, delay, duration
-        self._began = self._last_new = time.monotonic()
-        self._sampler = Sampler(self._record)
-        self._thread = threading.Thread(target=self._watch, name="nerfjax probe", daemon=True)
-        self._lock, self._ending = threading.RLock(), threading.Event()
+        self._began = time.monotonic()
         self._is_finding = self._is_tracing = self._has_backend = False
         self._process = 0
         self._jax: Any = None
+
+    def _watches_this_process(self) -> bool:
+        """Begins to, if it is a fork of one that had only imported JAX."""
+        if os.getpid() != self._process and not self._has_backend:
+            self._begin()
+            self._record(versions={"jax": self._jax.__version__})
+        return os.getpid() == self._process
+
+    def _begin(self) -> None:
+        self._process, self._last_new = os.getpid(), time.monotonic()
+        self._sampler = Sampler(self._record)
+        self._lock, self._ending, self._ended = threading.RLock(), threading.Event(), threading.Event()
         self._records: collections.deque[dict[str, Any]] = collections.deque()
         self._seen: set[tuple[int, Any]] = set()
         self._saved: set[str] = set()
         self._most_held = 0
+        _thread.start_new_thread(self._watch, ())  # Unknown to `threading`, or a program that joins all would hang.
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
         if name in _FRAMEWORKS and not self._process:
-            self._process = os.getpid()
-            self._thread.start()
+            self._begin()
             atexit.register(self._end)
         if name != "jax" or self._is_finding:
             return None
@@ -71,18 +81,27 @@ class Probe:
         self._jax = jax
         with self._reporting("watch JAX compile"):
             jax.monitoring.register_event_time_span_listener(self._on_event)
+            jax.config.update("jax_hlo_source_file_canonicalization_regex", self._sampler.project)
         self._record(versions={"jax": jax.__version__})
         atexit.register(self._end)  # Again, so that it comes before JAX's own clean-up.
         if self._wants_trace:
             self._start_trace, self._stop_trace = jax.profiler.start_trace, jax.profiler.stop_trace
             jax.profiler.start_trace = jax.profiler.stop_trace = jax.profiler.trace = self._skip_own_trace
+            self._exit, os._exit = os._exit, self._end_and_exit  # It skips atexit, and forked workers end by it.
 
     def _skip_own_trace(self, *_: Any, **__: Any) -> contextlib.AbstractContextManager[None]:
-        self._record(missing="The program's own jax.profiler trace was skipped, as only one can run at a time.")
-        return contextlib.nullcontext()
+        if self._watches_this_process():
+            self._record(missing="The program's own jax.profiler trace was skipped, as only one can run at a time.")
+        return _no_trace()
+
+    def _end_and_exit(self, status: int) -> NoReturn:
+        try:
+            self._end()
+        finally:
+            self._exit(status)
 
     def _on_event(self, event: str, start: float, end: float, **details: Any) -> None:
-        if not event.startswith("/jax/core/compile/") or os.getpid() != self._process:
+        if not (event.startswith("/jax/core/compile/") and self._watches_this_process()):
             return
         thread, is_compiled = threading.get_ident(), "backend_compile" in event
         if is_compiled:
@@ -135,6 +154,11 @@ class Probe:
                 os.kill(self._process, signal.SIGTERM)
 
     def _watch(self) -> None:
+        with self._reporting("sample the host"):
+            self._sample()
+        self._ended.set()
+
+    def _sample(self) -> None:
         next_measure = 0.0
         while not self._ending.is_set():
             due = time.monotonic() + _FLUSH_SECONDS
@@ -164,7 +188,7 @@ class Probe:
         if os.getpid() != self._process or self._ending.is_set():
             return
         self._ending.set()
-        self._thread.join()
+        self._ended.wait()
         if self._has_backend:
             self._save_programs()  # Those that were loaded, and not compiled.
             self._run_trace()
@@ -189,3 +213,9 @@ class Probe:
             yield
         except Exception as error:
             self._record(missing=f"nerfjax could not {task} in this process: {error!r}.")
+
+
+@contextlib.contextmanager
+def _no_trace() -> Iterator[None]:
+    """Unlike `nullcontext`, it is a decorator too."""
+    yield

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import itertools
 import linecache
@@ -11,6 +12,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
@@ -22,11 +24,15 @@ _WAITING_LINE = re.compile(r"\.(block_until_ready|synchronize|item|cpu)\(")  # C
 
 
 class Sampler:
-    """`record` is given each new stack. `samples` collects [time, thread, the stack's number]."""
+    """`record` is given each new stack. `samples` collects [time, thread, the stack's number].
+
+    `project` matches the start of a path in the script's folder or the working one. What follows tells files apart.
+    """
 
     def __init__(self, record: Callable[..., None]) -> None:
         self.threads = {threading.main_thread().ident or 0}
         self.samples: list[tuple[int, int, int]] = []
+        self.project = "|".join(f"^{re.escape(str(Path(folder).absolute()))}/" for folder in (*sys.path[:1], "."))
         self._record = record
         self._stacks: dict[tuple[tuple[int, int], ...], int] = {}
         self._codes: list[CodeType] = []  # Kept, so that their ids stay theirs.
@@ -48,23 +54,32 @@ class Sampler:
         # interval would change how the program's own threads take turns, so it is set only if it has none.
         if (switch := sys.getswitchinterval()) > 2 * _PROMPT_SWITCH:
             self._usual_switch = switch
-        sys.setswitchinterval(_PROMPT_SWITCH if threading.active_count() <= 2 else self._usual_switch)
+        sys.setswitchinterval(_PROMPT_SWITCH if threading.active_count() == 1 else self._usual_switch)
         time.sleep(PERIOD)
-        now, frames = time.time_ns(), sys._current_frames()
-        self.samples += [(now, thread, self._number(frames[thread])) for thread in self.threads & frames.keys()]
-        frames.clear()  # It holds this frame too, and the cycle would keep the program's arrays alive.
+        now = time.time_ns()
+        self.samples += [(now, thread, self._number(frames)) for thread, frames in self._look().items()]
 
-    def _number(self, frame: FrameType | None) -> int:
-        frames = []
-        while frame:
-            frames.append(frame)
-            frame = frame.f_back
+    def _look(self) -> dict[int, list[FrameType]]:
+        # Before Python 3.12, making a frame's object can collect garbage, in which its thread may run on and free it.
+        is_unsafe = sys.version_info < (3, 12) and gc.isenabled()
+        if is_unsafe:
+            gc.disable()
+        frames = sys._current_frames()
+        stacks = {x: [frame for frame, _ in traceback.walk_stack(frames[x])] for x in self.threads & frames.keys()}
+        if is_unsafe:
+            gc.enable()
+        frames.clear()  # It holds this frame too, and the cycle would keep the program's arrays alive.
+        return stacks
+
+    def _number(self, frames: list[FrameType]) -> int:
         if (stack := tuple((id(frame.f_code), frame.f_lasti) for frame in frames)) not in self._stacks:
             self._stacks[stack] = len(self._stacks)
             calls = [(frame.f_code, frame.f_lineno or 0) for frame in frames]
             self._codes += [code for code, _ in calls]
             role = self._role(calls, is_in_jit=_callee(frames[0]) in self._jitted)
-            self._record(frames=[(code.co_filename, line, code.co_name) for code, line in calls], role=role)
+            self._record(
+                frames=[(re.sub(self.project, "", x.co_filename), line, x.co_name) for x, line in calls], role=role
+            )
         return self._stacks[stack]
 
     def _role(self, calls: list[tuple[CodeType, int]], is_in_jit: bool) -> str:
@@ -75,7 +90,7 @@ class Sampler:
             return "waiting"
         own = [code for code, _ in calls if not (_JAX.search(code.co_filename) or code.co_name.startswith("<"))]
         own = [code for code in own if code not in self._drivers]
-        if any(code.co_name == "__next__" or code.co_flags & inspect.CO_GENERATOR for code in own):
+        if any(code.co_name in ("__next__", "next") or code.co_flags & inspect.CO_GENERATOR for code in own):
             return "loading"
         if any(code.co_name == "get" and code.co_filename.endswith(("/queue.py", "/queues.py")) for code in own):
             return "loading"
