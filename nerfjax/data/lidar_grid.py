@@ -24,15 +24,6 @@ _SHARP = 2.5  # metres. Nearer returns are off their beams, which leave from bes
 _FARTHEST = 1000.0  # metres. No LiDAR sees farther, so such points are in other units or another frame
 
 
-def guess_grid(points: np.ndarray) -> tuple[np.ndarray, int]:
-    """Elevations and columns. Beams are the clusters of a sweep's elevations, or else equal shares of them."""
-    ordered = np.sort(elevations_of(points).astype(np.float64))[::-1] if len(points) else np.zeros(1)
-    beams = np.split(ordered, 1 + np.flatnonzero(-np.diff(ordered) > _BEAM_GAP))
-    if len(beams) > _MOST_BEAMS or max(map(np.ptp, beams)) > 4 * _BEAM_GAP:
-        beams = np.array_split(ordered, min(_GUESSED_BEAMS, len(ordered)))
-    return np.array([*map(np.median, beams)]), max(map(len, beams))
-
-
 def with_grids(rig: Rig, sweeps: Sequence[Sweep]) -> tuple[Rig, tuple[Sweep, ...]]:
     """Each LiDAR gets what it lacks from a few of its training sweeps."""
     lidars, sweeps = dict(rig.lidars), [*sweeps]
@@ -56,6 +47,8 @@ def with_grids(rig: Rig, sweeps: Sequence[Sweep]) -> tuple[Rig, tuple[Sweep, ...
 def measured(lidar: Lidar, sweeps: Sequence[Returns]) -> Lidar:
     """With the elevations and the columns that it lacks, and the range that these sweeps need."""
     points = np.concatenate([returns.points for returns in sweeps], dtype=float)
+    if not len(points):
+        return dataclasses.replace(lidar, elevations=np.zeros(1), columns=1)
     ranges, elevations = np.linalg.norm(points, axis=1), elevations_of(points)
     max_range = max(float(lidar.max_range), float(np.ceil(ranges[ranges < _FARTHEST].max(initial=0))))
     # Each sweep's lie on a stretch of their own, so that one array holds them all.

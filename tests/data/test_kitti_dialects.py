@@ -131,7 +131,7 @@ def test_a_scaled_projection_a_doubled_box_and_numbered_poses(tmp_path):
     labels.write_text(labels.read_text().replace("DontCare", "dontcare") * 2)
     capture = load_capture(root)
     assert capture.frames[0].camera.intrinsics.tolist() == [20, 20, 8, 6]
-    assert "Track 0 has 2 boxes in frame 1" in str(capture.notes)
+    assert "Track 0 has two boxes at" in str(capture.notes)
     sequence = write_odometry(tmp_path / "odometry")
     (tmp_path / "odometry/poses/00.txt").write_text("0 1 0 0 0 0 1 0 0 0 0 1 0\n")
     with pytest.raises(InputError, match="line 1: expected the 12 numbers of a pose, not 13"):

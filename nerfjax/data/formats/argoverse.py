@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from nerfjax.data.formats.blame import blaming
-from nerfjax.data.formats.drive_log import DriveLog
+from nerfjax.data.formats.drive_log import Box, DriveLog
 from nerfjax.data.formats.photos import is_image
 from nerfjax.data.formats.recording import CameraLog, Photo, Recording, ego_through, only_log, pinhole, pose
 from nerfjax.data.formats.recording.sweeps import Cloud, LidarLog, Turn
-from nerfjax.data.formats.recording.tracks import Box
 from nerfjax.geometry import poses
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.trajectory import Trajectory

@@ -1,9 +1,11 @@
 """What a driving log's files say, and the steps from there to a `Capture` that all such formats share."""
 
+import collections
 import dataclasses
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +15,52 @@ from nerfjax.data.formats.blame import blaming
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.trajectory import Trajectory
 
-_DEFORMING = re.compile("pedestrian|person|cyclist|rider|animal|stroller", re.IGNORECASE)
+_DEFORMING = re.compile("pedestrian|person|cyclist|rider|animal|stroller|^dog$|^official_signaler$", re.IGNORECASE)
+_LEAST_SIZE = 0.01
+_MOST_LISTED = 4
 
 
-def deforms(label: str) -> bool:
-    """Whether a class's members change shape as they move."""
-    return bool(_DEFORMING.search(label))
+class Box(NamedTuple):
+    """One label. `size` is length, width and height, and the pose is that of the box's centre."""
+
+    track: ActorId
+    label: str
+    time: float
+    world_from_box: np.ndarray
+    size: Sequence[float] | np.ndarray
+
+
+def actors_of(boxes: Sequence[Box], notes: list[str]) -> list[Actor]:
+    """One for each track, in the order of their ids."""
+    tracks: dict[ActorId, dict[float, Box]] = collections.defaultdict(dict)
+    doubled = []
+    for box in boxes:
+        if box.time in tracks[box.track]:
+            doubled.append(box)
+        tracks[box.track][box.time] = box
+    for box in doubled[:1]:
+        notes.append(
+            f"Track {box.track} has two boxes at {box.time:.3f} s. Wherever that is so, only the last is used."
+        )
+    actors = []
+    for track, id_ in _ids(tracks).items():
+        _, labels, times, places, sizes = zip(*(box for _, box in sorted(tracks[track].items())), strict=True)
+        path, size = Trajectory.from_poses(np.array(times), np.array(places)), np.median(sizes, axis=0)
+        deforming = bool(_DEFORMING.search(labels[0]))
+        actors.append(Actor(id_, labels[0], np.where(size, size, _LEAST_SIZE), path, deforming))
+    return actors
+
+
+def _ids(tracks: Collection[ActorId]) -> dict[ActorId, ActorId]:
+    """Names become numbers if all of them are, and fit a 16-bit mask."""
+    numbers = {x: int(x) for x in tracks if not isinstance(x, str) or (x.isdecimal() and int(x) < 2**16 - 1)}
+    if len({*numbers.values()}) < len(tracks):
+        return {name: "_".join(name.split()) for name in sorted(map(str, tracks))}
+    return dict(sorted(numbers.items(), key=lambda item: item[1]))
+
+
+def first_few(items: Sequence[object]) -> str:
+    return ", ".join(map(str, items[:_MOST_LISTED])) + ", ..." * (len(items) > _MOST_LISTED)
 
 
 def frame_numbers(times: np.ndarray, start: float) -> list[int]:
@@ -26,14 +68,6 @@ def frame_numbers(times: np.ndarray, start: float) -> list[int]:
     period = np.median(np.diff(times)) if len(times) > 1 else np.inf
     steps = np.rint(np.diff(times, prepend=start) / (period or np.inf)).astype(int)
     return np.cumsum([*steps[:1].clip(0), *steps[1:].clip(1)]).tolist()
-
-
-def actor_ids(tracks: Collection[str]) -> Mapping[str, ActorId]:
-    """By name, in order. They are numbers if all the names are, and fit a 16-bit mask."""
-    numbers = {name: int(name) for name in tracks if name.isdecimal() and int(name) < 2**16 - 1}
-    if len({*numbers.values()}) < len(tracks):
-        return {name: "_".join(name.split()) for name in sorted(tracks)}
-    return dict(sorted(numbers.items(), key=lambda item: item[1]))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,14 +3,13 @@
 from pathlib import Path
 from types import ModuleType
 
-from nerfjax.data.formats.drive_log import DriveLog
+from nerfjax.data.formats.drive_log import DriveLog, first_few
 from nerfjax.data.formats.kitti import odometry, raw, tracking
 from nerfjax.runtime.errors import InputError
 
 LOOKS_FOR = "a KITTI raw drive, tracking sequence or odometry sequence"
 
 _DEPTH = 3  # of a drive below a root such as kitti/: raw/<date>/<drive>
-_MOST_LISTED = 4
 
 
 def read(source: Path) -> DriveLog | None:
@@ -27,7 +26,7 @@ def read(source: Path) -> DriveLog | None:
             below += [] if here else sorted(folder.glob("[!.]*/"))
         folders = below
     if len(drives) > 1:
-        listed = ", ".join(str(place) for place, _ in drives[:_MOST_LISTED]) + ", ..." * (len(drives) > _MOST_LISTED)
+        listed = first_few([place for place, _ in drives])
         raise InputError(f"{source}: holds {len(drives)} KITTI drives. Give one of them: {listed}")
     return next((layout.read(place) for place, layout in drives), None)
 

@@ -9,7 +9,7 @@ from nerfjax.data.formats.blame import blaming
 from nerfjax.data.formats.drive_log import DriveLog
 from nerfjax.data.formats.kitti import oxts
 from nerfjax.data.formats.kitti.files import Calibration, numbered, numbers, read_lines, read_table
-from nerfjax.data.formats.kitti.recording import Box, Photos, Recording, photo_files, rectified_photos, velodyne_scans
+from nerfjax.data.formats.kitti.recording import Label, Photos, Recording, photo_files, rectified_photos, velodyne_scans
 from nerfjax.data.media.images import image_size
 from nerfjax.geometry import poses
 from nerfjax.runtime.errors import InputError
@@ -101,7 +101,7 @@ def _clocks(drive: Path, frames: int) -> dict[str, dict[int, float]]:
     }
 
 
-def _read_tracklets(file: Path, ego_from_velodyne: np.ndarray) -> list[Box]:
+def _read_tracklets(file: Path, ego_from_velodyne: np.ndarray) -> list[Label]:
     """Each pose is that of a box's bottom centre, in its own frame's LiDAR coordinates."""
     boxes = []
     with blaming(file):
@@ -117,7 +117,7 @@ def _read_tracklets(file: Path, ego_from_velodyne: np.ndarray) -> list[Box]:
                     x, y, z, yaw = _fields(item, "tx", "ty", "tz", "rz")
                     roll, pitch = numbers([item.findtext(tag) or "0" for tag in ("rx", "ry")], 2)
                     pose = poses.mount((x, y, z), (roll, pitch, yaw)) @ poses.mount((0, 0, size[2] / 2))
-                    boxes.append(Box(number, track, label, size, np.asarray(poses.compose(ego_from_velodyne, pose))))
+                    boxes.append(Label(number, track, label, size, np.asarray(poses.compose(ego_from_velodyne, pose))))
     return boxes
 
 

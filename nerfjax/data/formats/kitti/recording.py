@@ -1,6 +1,5 @@
 """From what any of KITTI's layouts records to a `DriveLog`."""
 
-import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from nerfjax.data.capture import Frame
-from nerfjax.data.drive import Actor, Returns, Rig, Sweep, is_held_out, spread
+from nerfjax.data.drive import Returns, Rig, Sweep, is_held_out, spread
 from nerfjax.data.drive_checks import off_beams
 from nerfjax.data.formats.blame import blaming
-from nerfjax.data.formats.drive_log import DriveLog, deforms
+from nerfjax.data.formats.drive_log import Box, DriveLog, actors_of
 from nerfjax.data.formats.kitti import velodyne
 from nerfjax.data.formats.kitti.cameras import rectified_camera
 from nerfjax.data.formats.kitti.clock import FRAME_SECONDS
 from nerfjax.data.formats.kitti.files import numbered
 from nerfjax.data.formats.photos import is_image
-from nerfjax.data.lidar_grid import guess_grid, holding
+from nerfjax.data.lidar_grid import holding, measured
 from nerfjax.geometry import poses
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.lidar import Lidar
@@ -31,7 +30,7 @@ _BRIGHTEST = (1, 255, 65535)
 _SLOWEST_TURN = 0.15  # seconds
 
 
-class Box(NamedTuple):
+class Label(NamedTuple):
     """One frame's label. `size` is length, width and height, and the pose is that of the box's centre."""
 
     number: int
@@ -99,11 +98,8 @@ def velodyne_scans(folder: Path, ego_from_velodyne: np.ndarray, times: Mapping[i
     brightest = next((x for x in _BRIGHTEST if np.percentile(reflectances, 90) <= 2 * x), _BRIGHTEST[-1])
     if reflectances.max() > 1:
         notes.append(f"Took the sweeps' reflectances to run from 0 to {brightest}, and cut off any beyond.")
-    elevations, columns, is_kittis = beams.elevations, velodyne.COLUMNS, True
-    if any(len(returns.points) and off_beams(returns, elevations) > 0.1 for returns in sweeps):
-        (elevations, columns), is_kittis = guess_grid(sweeps[0].points), False
-        notes.append(f"The LiDAR is not KITTI's. Found {len(elevations)} beams, and took it to turn as KITTI's.")
-    elif sweeps and sweeps[0].beams is None and len(sweeps[0].points) > velodyne.LEAST_IN_BEAM:
+    is_kittis = not any(len(returns.points) and off_beams(returns, beams.elevations) > 0.1 for returns in sweeps)
+    if is_kittis and sweeps and sweeps[0].beams is None and len(sweeps[0].points) > velodyne.LEAST_IN_BEAM:
         notes.append("The sweeps do not hold KITTI's 64 beams in order, so the beam table is its data sheet's.")
 
     def read(file: Path) -> Returns:
@@ -114,8 +110,13 @@ def velodyne_scans(folder: Path, ego_from_velodyne: np.ndarray, times: Mapping[i
     turns = np.diff([*times.values()]) / np.diff([*times])  # one to a frame, since it triggers the cameras
     period = float(np.median(turns)) if turns.size else FRAME_SECONDS
     period = FRAME_SECONDS if period > _SLOWEST_TURN else period  # frames were left out, and the rest renumbered
-    lidar = Lidar(pose, elevations, columns, period, max_range=velodyne.MAX_RANGE)
-    return Scans(holding(lidar, [*map(read, sample)]), files, times, read, notes=notes)
+    lidar, sweeps = Lidar(pose, period=period, max_range=velodyne.MAX_RANGE), [*map(read, sample)]
+    if is_kittis:
+        lidar = holding(dataclasses.replace(lidar, elevations=beams.elevations, columns=velodyne.COLUMNS), sweeps)
+    else:
+        lidar = measured(lidar, sweeps)
+        notes.append(f"The LiDAR is not KITTI's. Found {lidar.beams} beams, and took it to turn as KITTI's.")
+    return Scans(lidar, files, times, read, notes=notes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,7 +132,7 @@ class Recording:
     ego_poses: Mapping[int, np.ndarray]
     cameras: Mapping[str, Photos]
     lidars: Mapping[str, Scans]
-    boxes: Sequence[Box] = ()
+    boxes: Sequence[Label] = ()
     box_times: Mapping[int, float] = dataclasses.field(default_factory=dict)
     files: Sequence[Path] = ()
     parts: Sequence[Path] = ()
@@ -152,15 +153,11 @@ class Recording:
         notes = [f"{lacking} of {len(numbers)} frames have no LiDAR sweep."] if sweeps and lacking else []
         sensors: list[Photos | Scans] = [*self.cameras.values(), *self.lidars.values()]
         files = (*self.files, *(file for sensor in sensors for file in sensor.files.values()))
-        notes += [*self.notes, *(note for sensor in sensors for note in sensor.notes), *self._doubled_note()]
+        notes += [*self.notes, *(note for sensor in sensors for note in sensor.notes)]
         notes += _unused_note(self.root, self.parts, files)
-        actors = self._actors(ego, span)
+        with blaming(self.root):
+            actors = actors_of(self._boxes(ego, span), notes)
         return DriveLog(self.format, self.root, ego, rig, frames, sweeps, actors, skipped, notes, files)
-
-    def _doubled_note(self) -> list[str]:
-        counts = collections.Counter((box.track, box.number) for box in self.boxes)
-        doubled = [f"Track {track} has {n} boxes in frame {number}" for (track, number), n in counts.items() if n > 1]
-        return [f"{first}. Wherever that is so, only the last is used." for first in doubled[:1]]
 
     def _ego(self, span: range) -> Trajectory:
         numbers = [number for number in self.ego_poses if span.start - 1 <= number <= span.stop]
@@ -197,22 +194,14 @@ class Recording:
             if number in span
         ]
 
-    def _actors(self, ego: Trajectory, span: range) -> list[Actor]:
-        with blaming(self.root):
-            return [self._actor(boxes, ego) for _, boxes in sorted(self._tracks(span).items())]
-
-    def _tracks(self, span: range) -> dict[int, list[Box]]:
-        tracks: dict[int, dict[int, Box]] = collections.defaultdict(dict)
-        for box in self.boxes:
-            if box.number in span:
-                tracks[box.track][box.number] = box
-        return {track: [boxes[number] for number in sorted(boxes)] for track, boxes in tracks.items()}
-
-    def _actor(self, boxes: Sequence[Box], ego: Trajectory) -> Actor:
-        times = np.array([self._time(box.number, self.box_times) for box in boxes])
-        path = Trajectory.from_poses(times, poses.compose(ego.at(times), np.array([b.ego_from_box for b in boxes])))
-        size = np.median([box.size for box in boxes], axis=0)
-        return Actor(boxes[0].track, boxes[0].label, size, path, deforms(boxes[0].label))
+    def _boxes(self, ego: Trajectory, span: range) -> list[Box]:
+        times = {number: self._time(number, self.box_times) for number in span}
+        places = dict(zip(span, np.asarray(ego.at(np.array([*times.values()]))), strict=True))
+        return [
+            Box(track, label, times[number], places[number] @ ego_from_box, size)
+            for number, track, label, size, ego_from_box in self.boxes
+            if number in span
+        ]
 
     def _time(self, number: int, own: Mapping[int, float]) -> float:
         """A sensor's own time for a frame, or failing that the poses'."""

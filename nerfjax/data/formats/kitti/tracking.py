@@ -12,7 +12,7 @@ from nerfjax.data.formats.drive_log import DriveLog
 from nerfjax.data.formats.kitti import oxts, velodyne
 from nerfjax.data.formats.kitti.files import Calibration, numbered, numbers, read_lines, read_table, require
 from nerfjax.data.formats.kitti.recording import (
-    Box,
+    Label,
     Photos,
     Recording,
     Scans,
@@ -110,7 +110,7 @@ def _described_sensors(described: RigFile, root: Path, sequence: str) -> tuple[d
     return cameras, lidars
 
 
-def _box(ego_from_rectified: np.ndarray, words: list[str]) -> Box | None:
+def _box(ego_from_rectified: np.ndarray, words: list[str]) -> Label | None:
     """A label places a box's bottom centre in the rectified camera's frame, and turns it about y."""
     if len(words) < _LABEL_WORDS:
         raise InputError(f"expected {_LABEL_WORDS} values, not {len(words)}. Is the file cut short?")
@@ -120,4 +120,4 @@ def _box(ego_from_rectified: np.ndarray, words: list[str]) -> Box | None:
     sine, cosine = np.sin(turn), np.cos(turn)
     axes = np.transpose([(cosine, 0, -sine), (sine, 0, cosine), (0, -1, 0)])
     pose = poses.compose(ego_from_rectified, poses.from_parts(axes, np.array([x, y - height / 2, z])))
-    return Box(int(words[0]), int(words[1]), words[2], np.array([length, width, height]), np.asarray(pose))
+    return Label(int(words[0]), int(words[1]), words[2], np.array([length, width, height]), np.asarray(pose))

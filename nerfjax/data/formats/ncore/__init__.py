@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from nerfjax.data.capture import Frame
-from nerfjax.data.drive import Actor, ActorId, Rig, Sweep, is_held_out
+from nerfjax.data.drive import Actor, Rig, Sweep, is_held_out
 from nerfjax.data.formats.blame import blaming
-from nerfjax.data.formats.drive_log import DriveLog, actor_ids, deforms, frame_numbers
+from nerfjax.data.formats.drive_log import Box, DriveLog, actors_of, frame_numbers
 from nerfjax.data.formats.ncore.cameras import StoredImage, ego_mask, read_camera
 from nerfjax.data.formats.ncore.lidars import read_lidar
 from nerfjax.geometry import poses
@@ -154,23 +154,10 @@ def _moments(sensor: Any, start: float) -> Iterator[tuple[int, int, float]]:
 
 
 def _read_actors(sequence: Any, notes: list[str]) -> list[Actor]:
-    tracks: dict[str, dict[int, Any]] = collections.defaultdict(dict)
-    observations = [*sequence.get_cuboid_track_observations()]
-    for seen in observations:
-        tracks[seen.track_id][seen.timestamp_us] = seen
-    if doubled := len(observations) - sum(map(len, tracks.values())):
-        notes.append(f"Not used: {doubled} boxes, each followed by another of the same track and time.")
-    return [_actor(id_, tracks[name], sequence.pose_graph) for name, id_ in actor_ids(tracks).items()]
-
-
-def _actor(id_: ActorId, track: dict[int, Any], graph: Any) -> Actor:
-    stamps = sorted(track)
-    boxes = [track[stamp] for stamp in stamps]
-    world_from_box = [
-        graph.evaluate_poses(box.reference_frame_id, "world", np.array(box.reference_frame_timestamp_us, np.uint64))
-        @ poses.mount(box.bbox3.centroid, box.bbox3.rot)
-        for box in boxes
-    ]
-    path = Trajectory.from_poses(np.array(stamps) / 1e6, np.array(world_from_box))
-    size = np.median([box.bbox3.dim for box in boxes], axis=0)
-    return Actor(id_, boxes[0].class_id, size, path, deforms(boxes[0].class_id))
+    boxes = []
+    for seen in sequence.get_cuboid_track_observations():
+        stamp = np.array(seen.reference_frame_timestamp_us, np.uint64)
+        world_from_frame = sequence.pose_graph.evaluate_poses(seen.reference_frame_id, "world", stamp)
+        pose = world_from_frame @ poses.mount(seen.bbox3.centroid, seen.bbox3.rot)
+        boxes.append(Box(seen.track_id, seen.class_id, seen.timestamp_us / 1e6, pose, seen.bbox3.dim))
+    return actors_of(boxes, notes)

@@ -1,5 +1,6 @@
 """NCore's LiDARs, whose rays each have a direction, a time and a distance."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nerfjax.data.drive import Returns, spread
-from nerfjax.data.lidar_grid import guess_grid, holding, spin_of
+from nerfjax.data.lidar_grid import holding, measured, spin_of
 from nerfjax.geometry import poses
 from nerfjax.geometry.lidar import Lidar
 
@@ -25,14 +26,14 @@ def read_lidar(sensor: Any, training: Sequence[int], notes: list[str]) -> tuple[
     if sensor.get_frame_ray_bundle_return_count(indices[0]) > 1:
         notes.append(f"Not used: the later returns of {name}'s rays.")
     clockwise, heading = spin or (True, 0.0)
-    if hasattr(model, "row_elevations_rad"):
-        elevations, columns = model.row_elevations_rad.astype(np.float64), model.n_columns
-    else:
-        elevations, columns = guess_grid(first.points)
     turn = poses.mount((0, 0, 0), (0, 0, heading))
     pose = poses.compose(np.asarray(sensor.T_sensor_rig, np.float64), turn)
     read = functools.partial(_read_returns, sensor, turn.T)
-    return holding(Lidar(pose, elevations, columns, period, clockwise), [*map(read, indices)]), read
+    lidar, sample = Lidar(pose, period=period, clockwise=clockwise), [*map(read, indices)]
+    if not hasattr(model, "row_elevations_rad"):
+        return measured(lidar, sample), read
+    elevations = model.row_elevations_rad.astype(np.float64)
+    return holding(dataclasses.replace(lidar, elevations=elevations, columns=model.n_columns), sample), read
 
 
 def _read_returns(sensor: Any, turn: np.ndarray, index: int) -> Returns:

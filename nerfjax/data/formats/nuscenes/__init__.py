@@ -9,11 +9,10 @@ import numpy as np
 
 from nerfjax.data.checks import finite
 from nerfjax.data.formats.blame import reading_fields
-from nerfjax.data.formats.drive_log import DriveLog
+from nerfjax.data.formats.drive_log import Box, DriveLog, first_few
 from nerfjax.data.formats.nuscenes.tables import Record, Tables
-from nerfjax.data.formats.recording import CameraLog, Photo, Recording, ego_through, first_few, pinhole, pose
+from nerfjax.data.formats.recording import CameraLog, Photo, Recording, ego_through, pinhole, pose
 from nerfjax.data.formats.recording.sweeps import Cloud, LidarLog, Turn
-from nerfjax.data.formats.recording.tracks import Box
 from nerfjax.data.media.images import image_size
 from nerfjax.geometry import poses
 from nerfjax.runtime.errors import InputError

@@ -10,13 +10,12 @@ from scipy.spatial.transform import Rotation
 
 from nerfjax.data.checks import finite
 from nerfjax.data.formats.blame import blaming, reading_fields
-from nerfjax.data.formats.drive_log import DriveLog
+from nerfjax.data.formats.drive_log import Box, DriveLog
 from nerfjax.data.formats.json_file import read_json
 from nerfjax.data.formats.pandaset.pickles import read_columns
 from nerfjax.data.formats.photos import is_image
 from nerfjax.data.formats.recording import CameraLog, Photo, Recording, ego_through, only_log, pinhole, pose
 from nerfjax.data.formats.recording.sweeps import Cloud, LidarLog, Turn
-from nerfjax.data.formats.recording.tracks import Box
 from nerfjax.data.media.images import image_size
 from nerfjax.geometry import poses
 from nerfjax.geometry.trajectory import Trajectory

@@ -11,9 +11,9 @@ from nerfjax.data.capture import Frame
 from nerfjax.data.checks import check_trajectory, checking
 from nerfjax.data.drive import Rig, is_held_out, spread
 from nerfjax.data.formats.blame import blaming
-from nerfjax.data.formats.drive_log import DriveLog, frame_numbers
+from nerfjax.data.formats.drive_log import Box, DriveLog, first_few, frame_numbers
 from nerfjax.data.formats.recording.sweeps import LidarLog, MeasuredLidar
-from nerfjax.data.formats.recording.tracks import Box, tracked
+from nerfjax.data.formats.recording.tracks import tracked
 from nerfjax.data.media.images import check_aspect, image_size
 from nerfjax.geometry import poses, rotations
 from nerfjax.geometry.camera import Camera
@@ -21,7 +21,6 @@ from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.runtime.errors import InputError
 
 _CLOSEST_POSES = 1e-3  # seconds. Between closer ones, rounding would pass for speed
-_MOST_LISTED = 4
 
 
 class Photo(NamedTuple):
@@ -145,10 +144,6 @@ def only_log(source: Path, marker: str, kind: str, depth: int) -> Path | None:
         if found:
             return found[0]
     return None
-
-
-def first_few(items: Sequence[object]) -> str:
-    return ", ".join(map(str, items[:_MOST_LISTED])) + ", ..." * (len(items) > _MOST_LISTED)
 
 
 def _as_stored(log: CameraLog) -> Camera:

@@ -1,49 +1,25 @@
 """Boxes into actors. One that was drawn on a sweep is where its object was as the LiDAR passed, not at the stamp."""
 
-import collections
 import dataclasses
 import itertools
-import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from nerfjax.data.drive import Actor, Scan, Sweep, mean_speed
-from nerfjax.data.formats.drive_log import actor_ids, deforms
+from nerfjax.data.formats.drive_log import Box, actors_of
 from nerfjax.data.formats.recording.sweeps import MeasuredLidar
 from nerfjax.geometry.trajectory import Trajectory
 
-_ALSO_DEFORMING = re.compile("^(dog|official_signaler)$", re.IGNORECASE)
-_LEAST_SIZE = 0.01
 _MOVING = 0.5  # metres a second
 _NOISE, _PADDING, _TRAVEL = 0.1, 0.5, 3.0  # metres: outside a box, inside it, and in one turn
-
-
-class Box(NamedTuple):
-    track: str
-    label: str
-    stamp: float
-    world_from_box: np.ndarray
-    size: Sequence[float]
 
 
 def tracked(
     boxes: Sequence[Box], lidars: Sequence[MeasuredLidar], sample: Sequence[Sweep], notes: list[str]
 ) -> list[Actor]:
     """Labels made by a simulator are true at their stamps. They keep those, if that fits the returns better."""
-    tracks: dict[str, dict[float, Box]] = collections.defaultdict(dict)
-    for box in boxes:
-        tracks[box.track][box.stamp] = box
-    if doubled := len(boxes) - sum(map(len, tracks.values())):
-        notes.append(f"Not used: {doubled} boxes, each followed by another of the same track and time.")
-    actors = []
-    for name, id_ in actor_ids(tracks).items():
-        _, labels, stamps, places, sizes = zip(*(box for _, box in sorted(tracks[name].items())), strict=True)
-        path, size = Trajectory.from_poses(np.array(stamps), np.array(places)), np.median(sizes, axis=0)
-        deforming = deforms(labels[0]) or bool(_ALSO_DEFORMING.match(labels[0]))
-        actors.append(Actor(id_, labels[0], size.clip(_LEAST_SIZE), path, deforming))
-
+    actors = actors_of(boxes, notes)
     if not (actors and lidars):
         return actors
     scanned = [_as_scanned(actor, lidars) for actor in actors]
