@@ -11,6 +11,7 @@ import json
 import multiprocessing
 import resource
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -90,14 +91,22 @@ def client(address: str, method: str, requests: list[bytes], count: int) -> tupl
     return seconds, pictures
 
 
-def alone(scene: Scene, batch: Any) -> list[list[float]]:
-    """For each camera, with nothing else going on: from the request to pixels on the host, and from those to a JPEG."""
-    moments = []
-    for item in batch.items:
-        began, pixels, drawn = time.perf_counter(), scene.photograph(item.request)(), time.perf_counter()
+def alone(scene: Scene, batch: Any) -> dict[str, list[float]]:
+    """For each camera, with nothing else going on: the median milliseconds of each stage of a picture."""
+
+    def moments(request: Any) -> Iterator[float]:
+        yield time.perf_counter()
+        wait = scene.photograph(request, scene.camera(request))
+        yield time.perf_counter()
+        colors = wait()
+        yield time.perf_counter()
+        pixels = np.asarray(colors.rgbx)
+        yield time.perf_counter()
         images.jpeg(pixels, images.USUAL_QUALITY)
-        moments.append((began, drawn, time.perf_counter()))
-    return (1e3 * np.diff(moments)).round(1).tolist()
+        yield time.perf_counter()
+
+    seconds = np.median(np.diff([[[*moments(x.request)] for x in batch.items] for _ in range(5)]), axis=0)
+    return dict(zip(("request", "draw", "copy", "encode"), (1e3 * seconds.T).round(1).tolist(), strict=True))
 
 
 def memory() -> tuple[int, int]:
@@ -143,7 +152,7 @@ def main(_: list[str]) -> None:
                 lens=lens,
                 batches_per_second=len(seconds) / sum(seconds),
                 median_and_worst_ms=(1e3 * np.percentile(seconds, [50, 100])).round(1).tolist(),
-                draw_and_encode_ms=alone(scene, messages.BatchRGBRenderRequest.FromString(requests[0])),
+                alone_ms=alone(scene, messages.BatchRGBRenderRequest.FromString(requests[0])),
                 megabytes_a_batch=sum(map(len, pictures)) / 1e6,
             )
             if folder := _PICTURES.value:

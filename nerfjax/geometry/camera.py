@@ -53,6 +53,11 @@ class Camera:
     def forward(self) -> Values:
         return self.world_from_camera[..., :3, 2]
 
+    def delays(self) -> Values:
+        """[height, width] seconds after `time` at which each pixel is read."""
+        across, down = ((np.arange(x) + 0.5) / x - 0.5 for x in (self.width, self.height))
+        return self.readout[0] * across + self.readout[1] * down[:, None]
+
     def resized(self, width: int, height: int) -> "Camera":
         """The same view at another resolution."""
         ratios = np.array([width / self.width, height / self.height] * 2)

@@ -15,6 +15,7 @@ from nerfjax.geometry.camera import Camera
 from nerfjax.method import Rendering
 from nerfjax.render import rasterize
 from nerfjax.render.depth import depth_of, depth_planes
+from nerfjax.render.instances import instances_of, node_bits
 from nerfjax.render.rasterize import Viewpoint
 from nerfjax.runtime.capacity import capacity_for
 from nerfjax.scene.graph import Snapshot
@@ -116,11 +117,14 @@ def render_camera(
     splats, colors = rasterize.project(snapshot, sensor, viewpoint, implementation)
     bins, sky = rasterize.bin_splats(splats, sensor, capacity, implementation), snapshot.sky
     of_drive = sky and (depth_planes(snapshot, camera, splats), _unseen(snapshot.pool))
-    features = colors, of_drive, rasterize.node_bits(snapshot), dict(channels)
+    features = colors, of_drive, node_bits(snapshot), dict(channels)
     (rgb, of_drive, bits, blended), alpha, depth_sum = rasterize.blend(
-        splats, features, bins, sensor, implementation, with_depth=not sky
+        splats, features, bins, sensor, implementation, with_depth=not sky, forward_only=bool(sky)
     )
-    support = None
+    support = instances = None
+    if snapshot.nodes:
+        rays, delays = lens.pixel_rays(camera)[0], camera.delays()
+        instances = instances_of(snapshot.nodes, bits, camera.world_from_camera, twist, rays, delays)
     if sky:
         (slants, unseen), behind = of_drive, sky.behind(camera)
         rgb += (1 - alpha[..., None]) * behind.colors
@@ -128,7 +132,7 @@ def render_camera(
         depth, alpha = depth_of(slants, alpha, behind.nearness, camera)
         depth_sum = depth * alpha
 
-    overflow, instances = jnp.maximum(bins.demand - capacity, 0), rasterize.instances_of(snapshot, bits)
+    overflow = jnp.maximum(bins.demand - capacity, 0)
     planes = rasterize.spoilt_by(overflow, (rgb, depth_sum, alpha, blended, support))
     if not lens.is_ideal(camera):
         has_ray = lens.has_ray(camera, lens.pixel_centres(camera))

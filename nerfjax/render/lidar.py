@@ -12,6 +12,7 @@ from nerfjax.geometry import poses
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.lidar import Lidar
 from nerfjax.render import rasterize
+from nerfjax.render.instances import instances_of, node_bits
 from nerfjax.render.rasterize import Viewpoint
 from nerfjax.scene.graph import Snapshot
 from nerfjax.scene.sky import Sky
@@ -81,25 +82,28 @@ def render_lidar(
         directions: [..., 3] rays, in the LiDAR's axes as each fires; by default its own [beams, columns].
     """
     rays = jnp.asarray(lidar.directions() if directions is None else directions)
+    rays /= jnp.linalg.norm(rays, axis=-1, keepdims=True)
     x, y, z = jnp.unstack(rays, axis=-1)
     azimuths, elevations = jnp.arctan2(y, x), jnp.arctan2(z, jnp.hypot(x, y))
     snapshot = jax.tree.map(jnp.asarray, snapshot).without_traces()
 
-    def half(side: Array) -> tuple[Any, Array]:
+    def half(side: Array) -> tuple[Hits, Array, Array]:
         sensor, viewpoint = half_turn(Spin.of(lidar), twist, side, lidar.beams, -(-lidar.columns // 2))
         splats, features = rasterize.project(snapshot, sensor, viewpoint, implementation)
         bins = rasterize.bin_splats(splats, sensor, capacity, implementation)
         (sums, bits), alpha, _ = rasterize.blend(
-            splats, (features, rasterize.node_bits(snapshot)), bins, sensor, implementation
+            splats, (features, node_bits(snapshot)), bins, sensor, implementation, forward_only=True
         )
         hits, pixel = follow(sums, alpha, viewpoint, side, azimuths, elevations)
-        return (*hits, rasterize.instances_of(snapshot, bits[pixel])), bins.demand
+        return hits, bits[pixel], bins.demand
 
-    halves, demands = jax.lax.map(half, jnp.array([-1.0, 1.0]))
-    *hits, instances = (jnp.where(azimuths < 0, x[0], x[1]) for x in halves)
-    (alpha, inverse_ranges, intensities, echoes), support = _over_ground(Hits(*hits), snapshot.sky, lidar, rays)
+    halves, bits, demands = jax.lax.map(half, jnp.array([-1.0, 1.0]))
+    hits, bits = Hits(*(jnp.where(azimuths < 0, *x) for x in halves)), jnp.where(azimuths[..., None] < 0, *bits)
+    (alpha, inverse_ranges, intensities, echoes), support = _over_ground(hits, snapshot.sky, lidar, rays)
     reached = (inverse_ranges * lidar.max_range > 1) & (alpha > 0)
     ranges = jnp.where(reached, 1 / jnp.where(reached, inverse_ranges, 1), lidar.max_range)
+    assert snapshot.nodes
+    instances = instances_of(snapshot.nodes, bits, lidar.world_from_lidar, twist, rays, lidar.delays(azimuths), ranges)
     overflow = jnp.maximum(demands.max() - capacity, 0)
     ranges, intensities, drops = rasterize.spoilt_by(overflow, (ranges, intensities, jnp.where(reached, 1 - echoes, 1)))
     return Echoes(ranges, intensities, drops, jnp.where(reached, instances, 0), overflow, support)
@@ -110,7 +114,6 @@ def _over_ground(hits: Hits, sky: Sky | None, lidar: Lidar, rays: Array) -> tupl
     if not (sky and (ground := sky.ground)):
         return hits, jnp.ones_like(hits.alpha)
     rays = jnp.asarray(poses.rotate(sky.level_from_world, poses.rotate(lidar.world_from_lidar, rays)))
-    rays /= jnp.linalg.norm(rays, axis=-1, keepdims=True)
     nearness = ground.nearness(poses.rotate(sky.level_from_world, lidar.position), rays)
     echoes = nearness * ground.reach > 1
     # Where the ground is too far to answer, a faint splat says more of the range than it does.

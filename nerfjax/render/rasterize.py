@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nerfjax.geometry import poses
-from nerfjax.scene.graph import Snapshot, carried
+from nerfjax.scene.graph import Snapshot
 from nerfjax.tracing import Stage, stage
 from pallas_kernels.bin_tiles import bin_tiles
 from pallas_kernels.composite import Composite, composite
@@ -66,21 +65,6 @@ def split_like(tree: Any, joined: Array) -> Any:
     return jax.tree.unflatten(structure, [joined[..., first:end] for first, end in itertools.pairwise(edges)])
 
 
-def node_bits(snapshot: Snapshot) -> Array | None:
-    """Nodes' numbers are blended bit by bit. A node that has most of a pixel wins the vote on every bit."""
-    if not snapshot.nodes:
-        return None
-    count = len(snapshot.nodes.shown)
-    return snapshot.pool.by_slot((np.arange(count)[:, None] >> np.arange((count - 1).bit_length())) & 1).T
-
-
-def instances_of(snapshot: Snapshot, blended_bits: Array | None) -> Array | None:
-    if not snapshot.nodes or blended_bits is None:
-        return None
-    node = ((blended_bits > 0.5) << np.arange(blended_bits.shape[-1])).sum(axis=-1)
-    return jnp.asarray(snapshot.nodes.instance_ids).at[node].get(mode="fill", fill_value=0)
-
-
 def spoilt_by(overflow: Array, floats: Any) -> Any:
     """NaN, in gradients too, rather than quietly wrong."""
     return jax.tree.map(lambda x: x * jnp.where(overflow > 0, jnp.nan, 1.0), floats)
@@ -92,9 +76,5 @@ def _relative(snapshot: Snapshot, viewpoint: Viewpoint) -> View:
     if not snapshot.nodes:
         return View(*viewpoint)
     nodes, blocks = jax.tree.map(jnp.asarray, snapshot.nodes), snapshot.pool.nodes
-    node_from_world = poses.invert(nodes.world_from_node)
-    against = twist - carried(nodes.twists, nodes.world_from_node[:, :3, 3], world_from_sensor[:3, 3])
-    twists = poses.rotate(node_from_world[:, None], against.reshape(-1, 2, 3)).reshape(-1, 6)
-    return View(
-        poses.compose(node_from_world, world_from_sensor)[blocks], calibration, twists[blocks], nodes.shown[blocks]
-    )
+    node_from_sensor, twists = nodes.relative(world_from_sensor, twist)
+    return View(node_from_sensor[blocks], calibration, twists[blocks], nodes.shown[blocks])

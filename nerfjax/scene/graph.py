@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from nerfjax.gaussians.pool import GaussianPool
+from nerfjax.geometry import poses
 from nerfjax.geometry.arrays import Values
 from nerfjax.scene.deformation import Deformation
 from nerfjax.scene.sky import Sky
@@ -27,12 +28,21 @@ class Nodes(NamedTuple):
         twists: [nodes, 6].
         shown: [nodes] booleans.
         instance_ids: [nodes] what an instance mask holds where it sees each.
+        sizes: [nodes, 3] of their boxes.
     """
 
     world_from_node: Any
     twists: Any
     shown: Any
     instance_ids: Any
+    sizes: Any
+
+    def relative(self, world_from_sensor: Values, twist: Values) -> tuple[Any, Any]:
+        """A sensor's pose and twist in each one's frame."""
+        node_from_world = poses.invert(self.world_from_node)
+        against = twist - carried(self.twists, self.world_from_node[:, :3, 3], world_from_sensor[:3, 3])
+        twists = poses.rotate(node_from_world[:, None], against.reshape(-1, 2, 3)).reshape(-1, 6)
+        return poses.compose(node_from_world, world_from_sensor), twists
 
 
 class Snapshot(NamedTuple):
@@ -65,6 +75,7 @@ class Tracks(NamedTuple):
     paths: Paths
     lifetimes: Any
     instance_ids: Any
+    sizes: Any
 
     def at(self, time: Values | float) -> Nodes:
         world_from_node, twists = self.paths.at(time)
@@ -74,6 +85,7 @@ class Tracks(NamedTuple):
             is_actor[:, None] * twists,
             (self.lifetimes[:, 0] <= time) & (time <= self.lifetimes[:, 1]),
             self.instance_ids,
+            self.sizes,
         )
 
 

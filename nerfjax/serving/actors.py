@@ -21,6 +21,8 @@ MAX_COPIES = 8
 SUNK = 50.0
 """Metres under its own track, below which an actor is hidden. AlpaSim hides one by sending it 100 m down."""
 
+_LARGEST = 100
+
 
 class Frame(NamedTuple):
     """From `start` on the log's clock, for so many `seconds`. It is drawn as of its middle, and moving."""
@@ -114,5 +116,7 @@ class Actors:
             microseconds, places = [x.timestamp_us for x in steps], read_poses(x.pose for x in steps)
             times = np.array([self._local.seconds(x) for x in microseconds])
             check_trajectory(path := Trajectory.from_poses(times, self._local.log_from_world @ places))
-        size = np.array([box.size_x, box.size_y, box.size_z]) if insertion.HasField("object_size") else asset.size
+            size = np.array([box.size_x, box.size_y, box.size_z]) if box.ListFields() else asset.size
+            if not ((size > 0) & (size <= _LARGEST)).all():
+                raise InputError(f"each side of object_size must be over 0 and at most {_LARGEST} metres")
         return Track(Actor(insertion.id, asset.label, size, path), insertion.semantic_class, microseconds, places)

@@ -1,7 +1,6 @@
 """Pictures as the bytes that clients ask for. Pixels are [height, width, 4] RGBX, which Pillow takes with no copy."""
 
 import concurrent.futures
-import functools
 import io
 import struct
 import tempfile
@@ -12,6 +11,7 @@ from PIL import Image
 
 from nerfjax.runtime.errors import InputError
 from nerfjax.serving.protocol import Refusal
+from nerfjax.simulation.sensing import Colors
 
 USUAL_QUALITY = 95
 
@@ -21,16 +21,17 @@ _START_OF_FRAME, _START_OF_SCAN, _RESTART_INTERVAL, _RESTART, _END = 0xC0, 0xDA,
 _threads = concurrent.futures.ThreadPoolExecutor(thread_name_prefix="jpeg")
 
 
-def encoder(image_format: str, quality: float) -> Callable[[np.ndarray], bytes]:
+def encoder(image_format: str, quality: float) -> Callable[[Colors], bytes]:
+    """It copies from the device only the layout that it needs."""
     match image_format:
         case "JPEG" if 0 <= quality <= 100:
-            return functools.partial(jpeg, quality=round(quality or USUAL_QUALITY))
+            return lambda colors: jpeg(np.asarray(colors.rgbx), round(quality or USUAL_QUALITY))
         case "JPEG":
             raise InputError(f"image_quality must be from 1 to 100, or 0 for {USUAL_QUALITY}; not {quality:g}")
         case "PNG":
-            return png
+            return lambda colors: png(np.asarray(colors.rgbx))
         case "RGB_UINT8_PLANAR":
-            return lambda pixels: np.ascontiguousarray(pixels[..., :3].transpose(2, 0, 1)).tobytes()
+            return lambda colors: np.asarray(colors.planes).tobytes()
     status = "INVALID_ARGUMENT" if image_format == "UNDEFINED" else "UNIMPLEMENTED"
     raise Refusal(status, f"image_format must be PNG, JPEG or RGB_UINT8_PLANAR, not {image_format}")
 

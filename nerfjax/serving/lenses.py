@@ -9,7 +9,7 @@ import numpy as np
 from nerfjax.data.checks import check_camera, check_coordinates, finite
 from nerfjax.geometry import ncore_lenses
 from nerfjax.geometry.camera import DISTORTION_SIZE, Camera
-from nerfjax.methods.drive.export.local import shutter
+from nerfjax.methods.drive.export.local import SHUTTERS, shutter
 from nerfjax.runtime.errors import InputError
 from nerfjax.serving.protocol import messages, name_of
 
@@ -55,7 +55,7 @@ def scaled_size(spec: Any, width: int, height: int) -> tuple[int, int, float]:
 
 @functools.lru_cache(maxsize=256)
 def camera_of(serialized_spec: bytes, width: int, height: int, scale: float) -> Camera:
-    """At the origin, and with a global shutter."""
+    """At the origin, and with the readout of a frame of one second."""
     spec = messages.CameraSpec.FromString(serialized_spec)
     model = getattr(spec, kind := spec.WhichOneof("camera_param"))
     widest = getattr(model, "max_angle", 0) or np.pi
@@ -69,7 +69,9 @@ def camera_of(serialized_spec: bytes, width: int, height: int, scale: float) -> 
         distortion = np.concatenate([radial[:2], _terms(model, "tangential_coeffs", 2), radial[2:], prism])
         lens, intrinsics = "opencv" if distortion.any() else "pinhole", _intrinsics(model)
         distortion = distortion if prism.any() else distortion[:DISTORTION_SIZE]
-    camera = Camera(np.eye(4), scale * intrinsics, width, height, lens, distortion, max_angle=widest)
+    lines = np.array([width, height])  # A frame lasts from the first line's centre to the last one's.
+    readout = SHUTTERS.get(name_of(spec, "shutter_type"), (0, 0)) * lines / np.maximum(lines - 1, 1)
+    camera = Camera(np.eye(4), scale * intrinsics, width, height, lens, distortion, readout=readout, max_angle=widest)
     if spec.HasField("bivariate_windshield_model_param"):
         glass = spec.bivariate_windshield_model_param
         windshield = ncore_lenses.windshield(_terms(glass, "horizontal_poly"), _terms(glass, "vertical_poly"))

@@ -3,19 +3,17 @@
 import dataclasses
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from nerfjax.data.checks import checking
 from nerfjax.data.drive import Returns
 from nerfjax.geometry import poses
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.lidar import Lidar
-from nerfjax.methods.drive.export.local import SHUTTERS, LocalDrive
-from nerfjax.methods.engine.state import Model
+from nerfjax.geometry.trajectory import Trajectory
+from nerfjax.methods.drive.export.local import LocalDrive
 from nerfjax.render.renderer import GrowingRenderer
 from nerfjax.runtime.errors import InputError
 from nerfjax.serving import lenses
@@ -25,7 +23,6 @@ from nerfjax.simulation import sensing
 from nerfjax.simulation.motion import advanced
 from nerfjax.simulation.simulator import Simulator
 from nerfjax.training.run import Run
-from pallas_kernels.dispatch import Implementation
 
 MAX_SIDE, MAX_PIXELS = 8192, 4096 * 2304
 MAX_PROGRAMS = 16
@@ -33,12 +30,8 @@ MAX_PROGRAMS = 16
 FARTHEST = 10_000.0
 """Metres from the recorded route, at which a sensor is taken to be in another world."""
 
-_USUAL_PIXELS, _MOST_ROOM = 2**19, 4  # Larger pictures start with larger buffers, since each growth is a compilation.
-
-
-class Pixels(NamedTuple):
-    rgbx: Array
-    overflow: Array
+Motion = tuple[np.ndarray, np.ndarray]
+"""A sensor's pose halfway through a frame, and its twist."""
 
 
 class Scene:
@@ -64,40 +57,32 @@ class Scene:
         with self._lock:
             self.actors = Actors(self.local)
 
-    def size(self, request: Any) -> tuple[int, int, float]:
-        """The width and the height of the picture that an `RGBRenderRequest` gets, and its scale from the spec's."""
-        width, height, scale = lenses.scaled_size(self._spec(request), request.resolution_w, request.resolution_h)
+    def camera(self, request: Any) -> Camera:
+        """That of an `RGBRenderRequest`, at the origin. Its `readout` is a share of the frame."""
+        spec = self._spec(request)
+        width, height, scale = lenses.scaled_size(spec, request.resolution_w, request.resolution_h)
         if max(width, height) > MAX_SIDE or width * height > MAX_PIXELS:
             limit = f"{MAX_PIXELS:,} pixels, or {MAX_SIDE:,} a side"
             raise Refusal("RESOURCE_EXHAUSTED", f"a picture of {width}x{height} is over the limit of {limit}")
-        return width, height, scale
+        with checking("camera_intrinsics"):
+            camera = lenses.camera_of(spec.SerializeToString(), width, height, scale)
+        recorded = self.local.cameras.get(spec.logical_id)
+        return dataclasses.replace(camera, sensor=recorded.sensor if recorded else -1)
 
-    def photograph(self, request: Any) -> Callable[[], np.ndarray]:
-        """Sets the device going. What it returns waits for the RGBX pixels."""
-        spec, size = self._spec(request), self.size(request)
+    def photograph(self, request: Any, camera: Camera) -> Callable[[], sensing.Colors]:
+        """Sets the device going. What it returns waits for it."""
         if request.insert_ego_mask:
             raise Refusal("NOT_FOUND", "this server has no ego masks. Leave insert_ego_mask unset")
         if request.frame_end_us == request.frame_start_us:
             raise InputError("frame_end_us must be after frame_start_us. For an instant, add 1")
-        with checking("camera_intrinsics"):
-            camera = lenses.camera_of(spec.SerializeToString(), *size)
-            direction = np.array(SHUTTERS.get(name_of(spec, "shutter_type"), (0, 0)))
-        frame, lines = self._frame(request), np.array(size[:2])
-        frame = frame if direction.any() else Frame(frame.start, 0)
-        recorded = self.local.cameras.get(spec.logical_id)
-        camera = dataclasses.replace(
-            camera,
-            readout=direction * frame.seconds * lines / np.maximum(lines - 1, 1),  # A frame spans the lines' centres.
-            sensor=recorded.sensor if recorded else -1,
-        )
-        simulator, posed = self._posed(request, frame, camera)
-        shape = camera.width, camera.height, camera.lens, len(camera.distortion), np.asarray(camera.windshield).shape
-        room = int(np.clip(round(camera.width * camera.height / _USUAL_PIXELS), 1, _MOST_ROOM))
-        finish = self._renderer(simulator, _paint, shape, room).start(posed)
-        return lambda: np.asarray(finish().rgbx)
+        frame = self._frame(request)
+        frame = frame if camera.readout.any() else Frame(frame.start, 0)
+        camera = dataclasses.replace(camera, readout=camera.readout * frame.seconds)
+        shape = camera.width, camera.height, camera.lens, len(camera.distortion), np.shape(camera.windshield)
+        return self._start(sensing.colors, shape, camera, frame, self._motion(request, frame), request.dynamic_objects)
 
-    def scan(self, request: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Points in the LiDAR's frame at the end of the sweep, and their intensities."""
+    def scan(self, request: Any) -> Returns:
+        """In the LiDAR's frame at the end of the sweep."""
         lidars = self.local.drive.rig.lidars
         if not lidars:
             raise Refusal("FAILED_PRECONDITION", "this scene was recorded without a LiDAR")
@@ -107,19 +92,15 @@ class Scene:
             raise Refusal("UNIMPLEMENTED", "this server gives point clouds only. Leave output_mode unset")
         frame = self._frame(request)
         lidar = dataclasses.replace(lidars[name], world_from_lidar=np.eye(4), period=frame.seconds)
-        simulator, posed = self._posed(request, frame, lidar)
-        echoes = self._renderer(simulator, sensing.scan, name)(posed)
-
-        ranges = np.asarray(echoes.distances)
-        returns = Returns.from_grid(lidar, ranges, np.asarray(echoes.signal))
+        motion = self._motion(request, frame)
+        echoes = self._start(sensing.scan, name, lidar, frame, motion, request.dynamic_objects)()
+        returns = Returns.from_grid(lidar, np.asarray(echoes.distances), np.asarray(echoes.signal))
         if not frame.seconds:
-            return returns.points, returns.intensities
-        pose, velocity = self._motion(request, frame)
-        fired, last = (
-            advanced(pose, velocity, np.asarray(x)) for x in (lidar.delays(lidar.azimuths), frame.seconds / 2)
-        )
-        points = poses.transform((poses.invert(last) @ fired)[np.nonzero(ranges)[1]], returns.points)
-        return np.asarray(points), returns.intensities
+            return returns
+        times = np.array([-0.5, 0.5]) * frame.seconds
+        places = advanced(*motion, times)
+        path = Trajectory.from_poses(times, poses.invert(places[1]) @ places)
+        return returns._replace(points=path.carry(returns.points, np.asarray(returns.delays, float)))
 
     def _spec(self, request: Any) -> Any:
         spec = request.camera_intrinsics
@@ -139,7 +120,7 @@ class Scene:
             raise Refusal("OUT_OF_RANGE", f"{start} to {end} us is outside the scene, which is from {first} to {last}")
         return Frame(self.local.seconds(start), (end - start) / 1e6)
 
-    def _motion(self, request: Any, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+    def _motion(self, request: Any, frame: Frame) -> Motion:
         with checking("sensor_pose"):
             (pose,), (velocity,) = frame.motion(self.local, [request.sensor_pose])
             if (away := np.linalg.norm(self.local.drive.ego.positions - pose[:3, 3], axis=1).min()) > FARTHEST:
@@ -147,28 +128,22 @@ class Scene:
                 raise InputError(f"it is {away:.3g} m from the recorded route. {fix}")
         return pose, velocity
 
-    def _posed(self, request: Any, frame: Frame, sensor: Camera | Lidar) -> tuple[Simulator, sensing.Request]:
+    def _start(
+        self, measure: Any, shape: Hashable, sensor: Camera | Lidar, frame: Frame, motion: Motion, objects: Any
+    ) -> Callable[[], Any]:
         """`sensor` is at the origin, and takes the ego's place."""
-        pose, velocity = self._motion(request, frame)
         actors = self.actors
         simulator = self._with_spares if self._with_spares and actors.looks else self._simulator
         with checking("dynamic_objects"):
-            posed = actors.posed(request.dynamic_objects, frame)
-            return simulator, simulator.request(sensor, frame.middle, pose, velocity, posed)
+            request = simulator.request(sensor, frame.middle, *motion, actors.posed(objects, frame))
+        return self._renderer(simulator, measure, shape).start(request)
 
-    def _renderer(
-        self, simulator: Simulator, measure: Callable[..., Any], shape: Hashable, room: int = 1
-    ) -> GrowingRenderer:
+    def _renderer(self, simulator: Simulator, measure: Any, shape: Hashable) -> GrowingRenderer:
         """Each has a buffer of its own, so that one client's large pictures do not slow another's."""
         with self._lock:
             if (key := (simulator, shape)) not in self._renderers:
                 if len(self._renderers) == MAX_PROGRAMS:
                     cause = f"this scene is compiled for {MAX_PROGRAMS} sizes, lenses and LiDARs, which is the limit"
                     raise Refusal("RESOURCE_EXHAUSTED", f"{cause}. Use one of those, or start the server again")
-                self._renderers[key] = simulator.renderer(measure, room)
+                self._renderers[key] = simulator.renderer(measure)
             return self._renderers[key]
-
-
-def _paint(model: Model, request: sensing.Request, capacity: int, *, implementation: Implementation) -> Pixels:
-    levels, overflow = sensing.colors(model, request, capacity, implementation)
-    return Pixels(jnp.pad(levels, [(0, 0), (0, 0), (0, 1)]), overflow)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import nerfjax
+from nerfjax.geometry.camera import Camera
 from nerfjax.runtime.errors import InputError
 from nerfjax.serving import images, protocol
 from nerfjax.serving.protocol import Refusal
@@ -72,24 +73,22 @@ class Service:
         return {"dynamic_objects": tracks}
 
     def render_rgb(self, request: Any) -> Reply:
-        return self._start_picture(request)()
+        return self._start_picture(request, self._scene(request).camera(request))()
 
     def batch_render_rgb(self, request: Any) -> Reply:
         """Each picture is encoded while the device draws the next. One that fails leaves the others alone."""
         if len(request.items) > MAX_BATCH:
             raise Refusal("RESOURCE_EXHAUSTED", f"{len(request.items):,} pictures are over the limit of {MAX_BATCH}")
-        pixels = 0
-        for item in request.items:
-            with contextlib.suppress(InputError):
-                width, height, _ = self._scene(item.request).size(item.request)
-                pixels += width * height
-        if pixels > MAX_BATCH_PIXELS:
-            raise Refusal("RESOURCE_EXHAUSTED", f"{pixels:,} pixels are over a batch's limit of {MAX_BATCH_PIXELS:,}")
-
-        replies, started = [{"camera_name": item.camera_name} for item in request.items], []
+        replies, wanted, started = [{"camera_name": item.camera_name} for item in request.items], [], []
         for reply, item in zip(replies, request.items, strict=True):
             with _failing_alone(reply):
-                started.append((reply, self._threads.submit(self._start_picture(item.request))))
+                wanted.append((reply, item.request, self._scene(item.request).camera(item.request)))
+        if (pixels := sum(camera.width * camera.height for *_, camera in wanted)) > MAX_BATCH_PIXELS:
+            raise Refusal("RESOURCE_EXHAUSTED", f"{pixels:,} pixels are over a batch's limit of {MAX_BATCH_PIXELS:,}")
+
+        for reply, own, camera in wanted:
+            with _failing_alone(reply):
+                started.append((reply, self._threads.submit(self._start_picture(own, camera))))
         for reply, picture in started:
             with _failing_alone(reply):
                 reply.update(result=picture.result(), success=True)
@@ -97,7 +96,7 @@ class Service:
 
     def render_lidar(self, request: Any) -> Reply:
         with stage("sweep"):
-            points, intensities = (x.astype("<f4") for x in self._scene(request).scan(request))
+            points, intensities = (x.astype("<f4") for x in self._scene(request).scan(request)[:2])
         buffers = {"point_xyzs_buffer": points.tobytes(), "point_intensities_buffer": intensities.tobytes()}
         return {"num_points": len(points), **buffers}
 
@@ -117,16 +116,15 @@ class Service:
             raise Refusal("NOT_FOUND", f"there is no scene {request.scene_id!r}; there are {', '.join(self.scenes)}")
         return self.scenes[request.scene_id]
 
-    def _start_picture(self, request: Any) -> Callable[[], Reply]:
-        scene = self._scene(request)
+    def _start_picture(self, request: Any, camera: Camera) -> Callable[[], Reply]:
         encode = images.encoder(protocol.name_of(request, "image_format"), request.image_quality)
         with stage("request"):
-            wait = scene.photograph(request)
+            wait = self._scene(request).photograph(request, camera)
 
         def finish() -> Reply:
-            pixels = wait()
+            colors = wait()
             with stage("compress"):
-                return {"image_bytes": encode(pixels)}
+                return {"image_bytes": encode(colors)}
 
         return finish
 

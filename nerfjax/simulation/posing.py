@@ -67,12 +67,16 @@ class Overrides(NamedTuple):
 
     def apply(self, nodes: Nodes) -> Nodes:
         given, shown = self.states[:, :2].T > 0
-        ids = nodes.instance_ids
-        return Nodes(
-            jnp.where(shown[:, None, None], self.states[:, 2:18].reshape(-1, 4, 4), nodes.world_from_node),
-            jnp.where(shown[:, None], self.states[:, 18:], nodes.twists),
-            jnp.where(given, shown, nodes.shown),
-            ids if self.copies is None else jnp.append(ids[: -len(self.copies)], self.copies[:, 0]),
+        if self.copies is not None:
+            spares, (ids, originals, _, _) = slice(-len(self.copies), None), self.copies.T
+            sizes = nodes.sizes.at[spares].set(nodes.sizes[originals])
+            nodes = nodes._replace(instance_ids=nodes.instance_ids.at[spares].set(ids), sizes=sizes)
+        return nodes._replace(
+            world_from_node=jnp.where(
+                shown[:, None, None], self.states[:, 2:18].reshape(-1, 4, 4), nodes.world_from_node
+            ),
+            twists=jnp.where(shown[:, None], self.states[:, 18:], nodes.twists),
+            shown=jnp.where(given, shown, nodes.shown),
         )
 
 

@@ -164,7 +164,7 @@ class Simulator:
                 then, speed_then = self._planned(fired) if world_from_ego is None else driven
             renderer = self._photograph if sensor.kind == "cameras" else self._scan
             finish = renderer.start(self._request(sensor.arrays, fired, then, speed_then, posing))
-            started.append((sensor.name, _placed(sensor.mounted, then, fired), finish))
+            started.append((sensor.name, sensing.placed(sensor.mounted, then, fired), finish))
         cameras = {name: _photo(x, finish()) for name, x, finish in started if isinstance(x, Camera)}
         lidars = {name: _turn(x, finish()) for name, x, finish in started if isinstance(x, Lidar)}
         return Observation(time, pose, cameras, lidars, self._staging, posing)
@@ -176,15 +176,12 @@ class Simulator:
         arrays = jax.tree.map(np.float32, sensor), np.uint32(0)
         return self._request(arrays, time, pose, velocity, self._posing(time, actors))
 
-    def renderer(self, measure: Any, room: int = 1) -> GrowingRenderer:
-        """Of `measure(model, request, capacity, implementation=)`, such as `sensing.scan`.
-
-        Its buffer starts at `room` times the usual size.
-        """
+    def renderer(self, measure: Any) -> GrowingRenderer:
+        """Of `measure(model, request, capacity, implementation=)`, such as `sensing.scan`."""
         environment.enable_compilation_cache()
         traffic = self._staging.traffic
         added = sum(len(x.opacity_logits) for x in traffic.obstacles) + self.edits.spares * traffic.spare_slots
-        return self._drive.renderer(measure, added, room)
+        return self._drive.renderer(measure, added)
 
     def origins(self, actor: ActorId, times: Values) -> list[Origin]:
         """What the box of the actor with that id rests on at each of `times`."""
@@ -299,12 +296,6 @@ def _digest(tree: Any) -> str:
     for leaf in jax.tree.leaves(tree):
         digest.update(np.ascontiguousarray(leaf).tobytes())
     return digest.hexdigest()
-
-
-def _placed(sensor: Camera | Lidar, world_from_ego: np.ndarray, time: float) -> Camera | Lidar:
-    if isinstance(sensor, Camera):
-        return dataclasses.replace(sensor, time=time, world_from_camera=world_from_ego @ sensor.world_from_camera)
-    return dataclasses.replace(sensor, time=time, world_from_lidar=world_from_ego @ sensor.world_from_lidar)
 
 
 def _photo(camera: Camera, measured: Measured) -> Photo:

@@ -14,7 +14,7 @@ from nerfjax.data.drive import Actor, ActorId, Rig
 from nerfjax.gaussians.pool import GaussianPool, Slots
 from nerfjax.geometry import poses
 from nerfjax.geometry.trajectory import Trajectory
-from nerfjax.methods.drive.trained import FAINTEST_LOGIT, Drive
+from nerfjax.methods.drive.trained import Drive
 from nerfjax.runtime.errors import InputError
 from nerfjax.scene.graph import Nodes, SceneGraph, Snapshot
 from nerfjax.scene.tracks import Paths, knot_weights
@@ -46,7 +46,6 @@ class Traffic:
 
     Attributes:
         clocks: [nodes, knots] the recorded moment whose shape a node has.
-        extents: [nodes, 3] how far each one's splats lie from its origin, along its axes.
         cloned: for each clone, the first and the last slot, plus one, that it copies.
         spare_slots: how many each spare has.
     """
@@ -54,8 +53,8 @@ class Traffic:
     paths: Paths
     lifetimes: Any
     instance_ids: Any
+    sizes: Any
     clocks: Any
-    extents: Any
     obstacles: tuple[Slots, ...]
     overrides: Overrides
     cloned: tuple[tuple[int, int], ...] = dataclasses.field(metadata={"static": True})
@@ -72,13 +71,8 @@ class Traffic:
         shown = (self.lifetimes[:, 0] <= time) & (time <= self.lifetimes[:, 1])
         pool = graph.pool_at(moments[:count]).with_nodes([*clones, *self.obstacles], first=count)
         spares = [self._copy(pool, start, stop) for _, _, start, stop in copies]
-        nodes = self.overrides.apply(Nodes(*self.paths.at(time), shown, self.instance_ids))
+        nodes = self.overrides.apply(Nodes(*self.paths.at(time), shown, self.instance_ids, self.sizes))
         return Snapshot(pool.with_nodes(spares, first=len(shown) - len(spares)), nodes, graph.sky)
-
-    def reaches(self) -> Any:
-        """`extents`, in which a spare has those of what it copies."""
-        copies = self.overrides.copies
-        return self.extents if copies is None else self.extents.at[-len(copies) :].set(self.extents[copies[:, 1]])
 
     def _copy(self, pool: GaussianPool, start: Any, stop: Any) -> Slots:
         first = jnp.minimum(start, pool.size - self.spare_slots)
@@ -119,6 +113,10 @@ class _Node(NamedTuple):
     clock: np.ndarray
     origins: Callable[[np.ndarray], list[Origin]] = lambda times: ["scenario"] * len(times)
     box_from_slots: np.ndarray = np.eye(4)
+
+    @property
+    def size_about_slots(self) -> np.ndarray:
+        return np.asarray(self.actor.size @ np.abs(self.box_from_slots[:3, :3]))
 
     def shown(self) -> Actor | None:
         track = self.actor.trajectory
@@ -163,7 +161,6 @@ def stage(drive: Drive, road: Road, props: Props, edits: Edits, until: float, ev
         raise InputError("spares are copies of actors or obstacles, and there are none. Add an obstacle")
 
     to_model, shown, spares = drive.to_model, [node.shown() for node in nodes], edits.spares
-    recorded = [_extent(drive.model.graph.pool.slots, slice(*x)) for x in [*spans[: len(drive.actors)], *cloned]]
     still = Trajectory.from_poses(np.zeros(1), np.eye(4)[None])
     paths = [to_model.trajectory(node.actor.trajectory.mounted(node.box_from_slots)) for node in nodes]
     lifetimes = [(-np.inf, np.inf), *(x.lifetime if x else _NEVER for x in shown), *[_NEVER] * spares]
@@ -171,8 +168,8 @@ def stage(drive: Drive, road: Road, props: Props, edits: Edits, until: float, ev
         Paths.through(moves.times - to_model.epoch, [still, *paths, *[still] * spares]),
         np.array(lifetimes) - to_model.epoch,
         np.array([0, *(node.actor.instance for node in nodes), *[0] * spares], np.int32),
+        np.pad(np.reshape([x.size_about_slots for x in nodes], (-1, 3)), [(1, spares), (0, 0)]),
         np.array([moves.times, *(node.clock for node in nodes), *[moves.times] * spares]) - to_model.epoch,
-        np.array([np.zeros(3), *recorded, *map(_extent, obstacles), *np.zeros((spares, 3))]),
         tuple(obstacles),
         Overrides.none(len(lifetimes), spares),
         tuple(cloned),
@@ -196,11 +193,6 @@ def stage(drive: Drive, road: Road, props: Props, edits: Edits, until: float, ev
         traffic=traffic,
         atmosphere=Atmosphere.of(edits.weather, edits.light),
     )
-
-
-def _extent(slots: Slots, span: slice = slice(None)) -> np.ndarray:
-    means, logits = np.asarray(slots.means)[:, span], np.asarray(slots.opacity_logits)[span]
-    return np.abs(means[:, logits > FAINTEST_LOGIT]).max(axis=1, initial=0)
 
 
 def _frame_times(recorded: np.ndarray, edits: Edits) -> np.ndarray:

@@ -16,8 +16,8 @@ from pallas_kernels.composite.records import Layout, Rows
 from pallas_kernels.dispatch import Implementation, resolve
 from pallas_kernels.splatting import Splats, TileBins, TileGrid
 
-CHANNELS_PER_PASS = 10
-"""More would not fit in a thread's registers."""
+CHANNELS_PER_PASS, CHANNELS_PER_FORWARD_PASS = 10, 18
+"""More would not fit in a thread's registers. The backward kernel needs twice as many as the forward one."""
 
 
 class Composite(NamedTuple):
@@ -38,6 +38,7 @@ def composite(
     with_depth: bool = False,
     deterministic: bool = False,
     blank: int = 0,
+    forward_only: bool = False,
     implementation: Implementation = "auto",
 ) -> Composite:
     """Blends `features` over black, differentiably in `splats` and `features`.
@@ -46,6 +47,7 @@ def composite(
         deterministic: sum the gradients as integers, so that on a GPU too they have the same bits every time.
         blank: the last so many features count as zeros, and cost the kernels less. They are there for their gradient,
             which is each splat's sum of any image, weighted by its share of the pixels.
+        forward_only: blend more channels in a pass, which would slow a gradient.
     """
     grid = TileGrid.covering(width, height)
     if features.ndim != 2 or len(features) != len(splats.opacities) or features[:, blank:].size == 0:
@@ -57,7 +59,8 @@ def composite(
     count, is_skipped = features.shape[1] - blank, implementation != "xla" and not deterministic
     zeros = features.T[count:] - jax.lax.stop_gradient(features.T[count:])
     channels = jnp.concatenate([features.T[:count], *[splats.depths[None]] * with_depth])
-    passes = [channels[first : first + CHANNELS_PER_PASS] for first in range(0, len(channels), CHANNELS_PER_PASS)]
+    most = CHANNELS_PER_FORWARD_PASS if forward_only else CHANNELS_PER_PASS
+    passes = [channels[first : first + most] for first in range(0, len(channels), most)]
     planes = []
     for number, own in enumerate(passes, 1):
         last = zeros if number == len(passes) else zeros[:0]

@@ -11,6 +11,7 @@ import pytest
 
 from pallas_kernels.backend import ptx, target
 from pallas_kernels.case import Case, ops
+from pallas_kernels.composite import CHANNELS_PER_FORWARD_PASS
 from pallas_kernels.composite.segments import Segments, cut
 from pallas_kernels.mlp.cases import random_network
 from tests.kernels import oracles
@@ -82,6 +83,18 @@ def test_the_ptx_of_tensor_cores_and_of_fixed_point_sums_does_too():
     assert_emulates_rightly(random_network(131, (32, 64, 64, 3), half=True))
     case = check("composite", "empty_tiles")
     assert_emulates_rightly(dataclasses.replace(case, options=case.options | {"deterministic": True}))
+
+
+@pytest.mark.slow
+def test_the_widest_forward_pass_is_right_and_fits():
+    case = check("composite", "cut_lists_blank_channels")
+    features = np.random.default_rng(0).normal(size=(len(case.inputs[1]), CHANNELS_PER_FORWARD_PASS))
+    options = case.options | {"with_depth": False, "blank": 0, "forward_only": True}
+    blend = functools.partial(case.op, case.inputs[0], features, *case.constants, **options)
+    with emulating() as kernels:
+        ours = jax.device_get(jax.jit(lambda: blend(implementation="pallas"))())
+    assert_close(ours, jax.jit(lambda: blend(implementation="xla"))(), TOLERANCE)
+    assert re.findall(r"(\d+) bytes spill stores", assemble(kernels, "sm_90")) == ["0"] * 3
 
 
 def test_the_ptx_of_older_gpus_adds_floats_one_at_a_time():

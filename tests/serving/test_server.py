@@ -238,6 +238,7 @@ def test_edits_last_until_they_are_restored_and_a_bad_one_changes_nothing(client
         ([new | {"asset_id": "/etc/car.ply"}], "NOT_FOUND"),
         ([new | {"id": "1"}], "ALREADY_EXISTS"),
         ([new | {"trajectory": {}}], "INVALID_ARGUMENT"),
+        ([new | {"object_size": {"size_x": 4, "size_y": 2, "size_z": np.nan}}], "INVALID_ARGUMENT"),
         ([new | {"id": f"n{i}"} for i in range(8)], "RESOURCE_EXHAUSTED"),
     ):
         assert refusal(client.edit_assets, **swap, insert=insertions).startswith(status)

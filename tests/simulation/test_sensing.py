@@ -66,7 +66,7 @@ def test_an_obstacle_is_at_one_place_in_image_depth_mask_box_and_lidar():
 
     # It hides the car ahead, and when it is behind that car, the car hides it.
     def masks(height):
-        far = CROWDED | {"obstacles": [CRATE | {"at": [19, 0], "size": [1, 1, height]}]}
+        far = CROWDED | {"obstacles": [CRATE | {"at": [19, 0], "size": [1, 2, height]}]}
         no_car = far | {"actors": [*CROWDED["actors"], {"id": 0, "remove": True}]}
         return (observe(scenario, ["front"])[1].cameras["front"].instances for scenario in (far, no_car))
 

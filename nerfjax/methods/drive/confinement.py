@@ -48,7 +48,7 @@ def confine(pool: GaussianPool, limits: Array) -> GaussianPool:
 def trespassers(graph: SceneGraph, sizes: Array, key: Array) -> Array:
     """The background's splats that are in an actor's box at any of a few random moments of its life."""
     assert graph.tracks
-    (paths, lifetimes, _), pool = graph.tracks, graph.pool
+    (paths, lifetimes, *_), pool = graph.tracks, graph.pool
     start, end = jnp.clip(lifetimes, paths.times[0], paths.times[-1]).T
 
     def inside(key: Array) -> Array:

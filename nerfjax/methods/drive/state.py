@@ -66,7 +66,7 @@ def model_of(params: Params, aux: DriveAux) -> Model:
     paths = logged.corrected(aux.stencils.fill(aux.aligned + scales.poses * params.poses))
     deformation = aux.deformation and aux.deformation._replace(lattices=scales.lattices * params.lattices)
     tracks, sky = (
-        Tracks(paths, aux.lifetimes, aux.instance_ids),
+        Tracks(paths, aux.lifetimes, aux.instance_ids, aux.sizes),
         Sky(params.sky, aux.level_from_world, aux.sky_seen, aux.ground),
     )
 

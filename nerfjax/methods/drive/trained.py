@@ -113,10 +113,10 @@ class Drive:
             return gaussians._replace(means=self.to_model.world_points(np.asarray(gaussians.means)))
         return gaussians
 
-    def renderer(self, measure: Callable[..., Any], added_slots: int = 0, room: int = 1) -> GrowingRenderer:
+    def renderer(self, measure: Callable[..., Any], added_slots: int = 0) -> GrowingRenderer:
         """Of `measure(model, request, capacity, implementation=)`. Drives of the same shapes share its programs."""
         capacity = self.capacity + self.capacity * added_slots // self.model.graph.pool.size
-        return GrowingRenderer(_bound(measure, self.implementation), self.on_device, room * capacity)
+        return GrowingRenderer(_bound(measure, self.implementation), self.on_device, capacity)
 
     @functools.cached_property
     def _cameras(self) -> Any:
