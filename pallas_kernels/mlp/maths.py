@@ -9,14 +9,16 @@ def forward(x: Array, weights: list[Array], half: bool) -> Array:
     return _product(_layer_inputs(x, weights, half)[-1], weights[-1], _value_type(half))
 
 
-def backward(x: Array, weights: list[Array], cotangent: Array, half: bool) -> tuple[Array, list[Array]]:
-    """Returns the gradients of `x` and of the weights."""
+def backward(
+    x: Array, weights: list[Array], cotangent: Array, half: bool, *, round_early: bool = False
+) -> tuple[Array, list[Array]]:
+    """Returns the gradients of `x` and of the weights. `round_early` changes no bit, but XLA then stores less."""
     dtype, gradients = jnp.bfloat16 if half else jnp.float32, []
     for layer, inputs in reversed(list(enumerate(_layer_inputs(x, weights, half)))):
         gradients.append(_product(inputs.T, cotangent, dtype))
         cotangent = _product(cotangent, weights[layer].T, dtype)
         if layer:
-            cotangent = jnp.where(inputs > 0, cotangent, 0.0)
+            cotangent = jnp.where(inputs > 0, cotangent.astype(dtype) if round_early else cotangent, 0.0)
     return cotangent, gradients[::-1]
 
 

@@ -10,5 +10,5 @@ def forward(x: Array, weights: list[Array], half: bool) -> Array:
 
 
 def backward(x: Array, weights: list[Array], cotangent: Array, half: bool) -> tuple[Array, list[Array]]:
-    by_x, by_weights = maths.backward(x, weights, cotangent, half)
+    by_x, by_weights = maths.backward(x, weights, cotangent, half, round_early=True)
     return by_x.astype(x.dtype), by_weights
