@@ -35,14 +35,15 @@ _TENSOR_FLOPS = {
 """Each generation has a few of these, and none that count the same work twice."""
 _PEAK_FMA = ("sm__sass_thread_inst_executed_op_ffma_pred_on.sum.peak_sustained", "sm__cycles_elapsed.avg.per_second")
 _PEAK_BANDWIDTH = ("dram__bytes.sum.peak_sustained", "dram__cycles_elapsed.avg.per_second")
-_HEADLINE_PERCENTS = {
+_PERCENTS = {
     "compute_throughput": "sm__throughput.avg.pct_of_peak_sustained_elapsed",
     "memory_throughput": "gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed",
     "dram_throughput": "gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed",
     "achieved_occupancy": "sm__warps_active.avg.pct_of_peak_sustained_active",
     "theoretical_occupancy": "sm__maximum_warps_per_active_cycle_pct",
+    "l1_hit_rate": "l1tex__t_sector_hit_rate.pct",
+    "l2_hit_rate": "lts__t_sector_hit_rate.pct",
 }
-_HIT_PERCENTS = {"l1_hit_rate": "l1tex__t_sector_hit_rate.pct", "l2_hit_rate": "lts__t_sector_hit_rate.pct"}
 _COUNTS = {
     "blocks": "launch__grid_size",
     "threads_per_block": "launch__block_size",
@@ -91,15 +92,10 @@ _STALLS = {
     }.items()
 }
 
-ROOFLINE_METRICS = (
-    _DURATION, _CYCLES, *_FLOPS_EACH, *_DRAM_BYTES, *_PEAK_FMA, *_PEAK_BANDWIDTH, *_HEADLINE_PERCENTS.values()
-)  # fmt: skip
-"""Enough for time, flops, bytes, the two ceilings, throughput and occupancy."""
-
 METRICS = (
-    *ROOFLINE_METRICS,
+    *(_DURATION, _CYCLES, *_FLOPS_EACH, *_DRAM_BYTES, *_PEAK_FMA, *_PEAK_BANDWIDTH, *_PERCENTS.values()),
     *_TENSOR_FLOPS,
-    *(metric for group in (_HIT_PERCENTS, _COUNTS, _OCCUPANCY_LIMITS, _PIPES, _STALLS) for metric in group.values()),
+    *(metric for group in (_COUNTS, _OCCUPANCY_LIMITS, _PIPES, _STALLS) for metric in group.values()),
 )
 """Everything that the report shows. Ask a GPU only for those that are `supported`."""
 
@@ -250,7 +246,7 @@ def _counters(row: dict[str, str]) -> Counters:
         "dram_bytes": sum(map(value, _DRAM_BYTES)),
         "peak_flops": 2 * math.prod(map(value, _PEAK_FMA)),
         "peak_bandwidth": math.prod(map(value, _PEAK_BANDWIDTH)),
-        **{field: percent / 100 for field, percent in present(_HEADLINE_PERCENTS | _HIT_PERCENTS).items()},
+        **{field: percent / 100 for field, percent in present(_PERCENTS).items()},
         **present(_COUNTS),
     }
     limits, stalls = present(_OCCUPANCY_LIMITS), present(_STALLS)

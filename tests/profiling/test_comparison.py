@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import math
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -240,10 +241,11 @@ def test_a_gradient_that_is_zero_but_for_rounding_agrees_and_a_small_one_must_be
 
 def test_a_saved_program_runs_again(tmp_path):
     arguments = ({"x": jnp.arange(3.0)},)
-    compiled = jax.jit(lambda tree: tree["x"] + 1).lower(*arguments).compile()
+    fresh = time.time_ns() % 2**20  # On a CPU, XLA cannot save again a program that came from the cache.
+    compiled = jax.jit(lambda tree: tree["x"] + fresh).lower(*arguments).compile()
     replay.save([(compiled, arguments)], tmp_path / "programs")
     ((loaded, arguments),) = replay.load(tmp_path / "programs")
-    np.testing.assert_array_equal(loaded(*arguments), [1, 2, 3])
+    np.testing.assert_array_equal(loaded(*arguments), np.arange(3) + fresh)
 
 
 def test_a_scene_far_from_the_origin_keeps_its_shape_and_is_the_one_counted():

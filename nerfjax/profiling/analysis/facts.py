@@ -26,6 +26,7 @@ from nerfjax.profiling.units import percent
 
 _HOUR = 3600
 _HOST_ROWS = 12
+_OVERLOADED = 1.5  # A program alone on a CPU comes to about 1.
 _WAITS_FOR_A_CORE = (Cause.LAUNCH_OVERHEAD, Cause.DATA_STARVATION, Cause.OCCASIONAL_STALL)
 
 
@@ -80,6 +81,10 @@ class Analysis:
     missing: list[str]
 
     @property
+    def collective_fraction(self) -> float:
+        return max(device.collective_fraction for device in self.devices)
+
+    @property
     def computing_if_less(self) -> float | None:
         """The share of the time in which the GPU computes, if copies and collectives make it look much busier."""
         computing = max(device.computing_fraction for device in self.devices)
@@ -105,7 +110,7 @@ def analyse(
     findings = diagnose(warm, gaps, kernels, products, context.loads_before)
     missing = [*context.missing, *whole.missing, *host.missing, *mismatches, *_fused_away(programs, ran, stages)]
     paused = sum(gap.duration for gap in gaps[warm.index] if gap.cause is Cause.HOST_PAUSE) / warm.duration
-    missing += _busy_machine(paused, context.host_load, findings)
+    missing += _busy_machine(warm, paused, context.host_load, findings)
 
     cost = None
     if price_per_hour is not None and steps.seconds and context.total_steps:
@@ -157,13 +162,14 @@ def analyse(
     )
 
 
-def _busy_machine(paused: float, load: float, findings: Sequence[Finding]) -> Iterator[str]:
+def _busy_machine(warm: Timeline, paused: float, load: float, findings: Sequence[Finding]) -> Iterator[str]:
     if paused >= WORTH_FIXING:
         yield (
             f"Pauses of the host take {percent(paused)} of the step. It stops now and then amid launches that "
             "it usually keeps up with, as when it waits for a core or for another thread of Python."
         )
-    if load > 1 and (paused >= WORTH_FIXING or any(found.kind in _WAITS_FOR_A_CORE for found in findings)):
+    is_affected = not warm.on_gpu or paused >= WORTH_FIXING or any(x.kind in _WAITS_FOR_A_CORE for x in findings)
+    if load > _OVERLOADED and is_affected:
         yield (
             f"The machine had work for {load:.1f} times its cores, so the host may have been waiting for one. If that "
             "work was not this command's, capture again when the machine is quiet."

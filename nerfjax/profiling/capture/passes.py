@@ -132,7 +132,7 @@ def _capture_with_jax(command: Sequence[str], out: Path, span: Span, obstacle: s
         raise nsight.failure(command, status, traces[-1] if traces else None)
     if not traces:
         if not (span.marked or (out / "host").exists()):
-            raise InputError(f"{out}: there is no trace. {_NO_PROBE} Without JAX it takes nsys, and {obstacle}")
+            raise InputError(f"{out}: there is no trace. {_NO_PROBE} Also, {obstacle}")
         cause = "marked no window" if span.marked else "ran no JAX program, or ended before --delay"
         raise InputError(f"{out}: jax.profiler has no trace, as the command {cause}; and {obstacle}")
     if traces[1:]:

@@ -42,8 +42,8 @@ def _figures(analysis: Analysis) -> Iterator[str]:
         yield f"GPU busy {percent(analysis.gpu_busy_fraction)}{start_up}"
     if analysis.computing_if_less is not None:
         yield f"computing {percent(analysis.computing_if_less)}"
-    if exchanging := max(device.collective_fraction for device in analysis.devices):
-        yield f"{percent(exchanging)} in collectives"
+    if analysis.collective_fraction:
+        yield f"{percent(analysis.collective_fraction)} in collectives"
     if analysis.memory:
         yield f"{quantity(analysis.memory.peak_bytes, 'B')} at the peak"
     if analysis.cost_per_scene is not None:

@@ -100,7 +100,7 @@ def _with_pauses(places: Sequence[tuple[list[Gap], int]]) -> Iterator[Gap]:
 
     Launches that cost too much are late every time. If most of the wait is for a few, the host was not running.
     """
-    paused, steady = set(), 0
+    paused, steady = set[Gap](), 0
     for gaps, passes in places:
         usual = np.percentile([gap.duration for gap in gaps] + [0] * (passes - len(gaps)), 75, method="higher")
         for gap in (gap for gap in gaps if gap.cause is Cause.LAUNCH_OVERHEAD):

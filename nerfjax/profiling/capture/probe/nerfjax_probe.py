@@ -188,7 +188,7 @@ class Probe:
         if os.getpid() != self._process or self._ending.is_set():
             return
         self._ending.set()
-        self._ended.wait()
+        self._ended.wait(timeout=5)  # A signal's handler may have come here with the lock held.
         if self._has_backend:
             self._save_programs()  # Those that were loaded, and not compiled.
             self._run_trace()
