@@ -5,6 +5,7 @@ so that threads which prepare photos of many sizes compile nothing. The models' 
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -94,16 +95,17 @@ def rays(camera: Camera, positions: Values) -> tuple[jax.Array, jax.Array]:
     A fisheye's have length 1, and others' have z = 1: a splat lies at its depth times its ray. Where there is none,
     the axis stands in.
     """
-    positions, (lens, numbers) = jnp.asarray(positions, float), packed(camera)
-    valid = jnp.ones(positions.shape[:-1], bool)
+    # As x and y apart: stacking them would cost a GPU two more passes over the image in every step.
+    xy, (lens, numbers) = jnp.unstack(jnp.asarray(positions, float), axis=-1), packed(camera)
+    valid = jnp.ones(xy[0].shape, bool)
     if not is_ideal(camera):
-        fixed_camera, target = jax.lax.stop_gradient((camera, positions))
+        fixed_camera, target = jax.lax.stop_gradient((camera, xy))
         ideal = jax.lax.fori_loop(0, _NEWTON_STEPS, lambda _, x: _newton_step(fixed_camera, x, target), target)
-        converged = jnp.abs(_warp(fixed_camera, ideal) - target).max(axis=-1) < _TOLERANCE
-        valid = converged & (jnp.square(ideal).sum(axis=-1) < _reach(fixed_camera) ** 2)
+        miss_x, miss_y = (jnp.abs(a - b) for a, b in zip(_warp(fixed_camera, *ideal), target, strict=True))
+        valid = (jnp.maximum(miss_x, miss_y) < _TOLERANCE) & (ideal[0] ** 2 + ideal[1] ** 2 < _reach(fixed_camera) ** 2)
         # One more step from the root carries its exact derivative, and keeps diverged guesses out of gradients.
-        positions = _newton_step(camera, *(jnp.where(valid[..., None], x, 0) for x in (ideal, positions)))
-    return jnp.stack(lens.ray(numbers, positions[..., 0], positions[..., 1], jnp), axis=-1), valid
+        xy = _newton_step(camera, *jax.tree.map(lambda x: jnp.where(valid, x, 0), (ideal, xy)))
+    return jnp.stack(lens.ray(numbers, xy[0], xy[1], jnp), axis=-1), valid
 
 
 def pixel_rays(camera: Camera) -> tuple[jax.Array, jax.Array]:
@@ -186,14 +188,14 @@ def _farthest_corner(camera: Camera) -> Values:
     return namespace(focal).maximum(principal, np.array([camera.width, camera.height]) - principal) / focal
 
 
-def _warp(camera: Camera, ideal: jax.Array) -> jax.Array:
+def _warp(camera: Camera, x: jax.Array, y: jax.Array) -> Sequence[jax.Array]:
     lens, numbers = packed(camera)
-    return jnp.stack(lens.warp(jnp.unstack(jnp.asarray(numbers)), ideal[..., 0], ideal[..., 1], jnp), axis=-1)
+    return lens.warp(jnp.unstack(jnp.asarray(numbers)), x, y, jnp)
 
 
-def _newton_step(camera: Camera, guess: jax.Array, target: jax.Array) -> jax.Array:
-    reached, derivative = jax.linearize(lambda xy: _warp(camera, xy), guess)
-    (a, c), (b, d) = (jnp.unstack(derivative(jnp.zeros_like(guess).at[..., i].set(1)), axis=-1) for i in (0, 1))
-    miss_x, miss_y = jnp.unstack(target - reached, axis=-1)
-    step = jnp.stack([d * miss_x - b * miss_y, a * miss_y - c * miss_x], axis=-1)
-    return guess + step / (a * d - b * c)[..., None]
+def _newton_step(camera: Camera, guess: Sequence[jax.Array], target: Sequence[jax.Array]) -> tuple[jax.Array, ...]:
+    (x, y), zeros = guess, jnp.zeros_like(guess[0])
+    reached, derivative = jax.linearize(functools.partial(_warp, camera), x, y)
+    (a, c), (b, d) = derivative(zeros + 1, zeros), derivative(zeros, zeros + 1)
+    miss_x, miss_y, determinant = target[0] - reached[0], target[1] - reached[1], a * d - b * c
+    return x + (d * miss_x - b * miss_y) / determinant, y + (a * miss_y - c * miss_x) / determinant
