@@ -52,7 +52,7 @@ def run(flags: absl_flags.FlagValues) -> None:
     if earlier := len(own) - len(variants):
         print(f"{earlier} had been finished before.")
     if flags.layout == "nuscenes":
-        print(f"Its tables are version {VERSION}. The layout has no lenses, so every camera is drawn as a pinhole.")
+        print(f"Its tables are version {VERSION}. As in nuScenes, the photos are undistorted.")
     for line in warnings(out, own):
         print(line)
     print(f"Videos are in {out / 'preview'}, and each frame's collisions and support in {out / 'reports'}.")

@@ -1,6 +1,7 @@
 """What a detector is trained on: how each actor shows in rendered pictures and sweeps."""
 
 import itertools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,34 @@ _EDGES = _GRID[(np.abs(_GRID) == 0.5).sum(axis=1) >= 2]
 _BODY = 0.85  # of a box's size, which leaves out its empty corners and the road
 _CLEAR_METRES, _CLEAR_SHARE = 0.2, 0.03  # how far before a box a surface must be to hide it, since depth is rough
 _VELOCITY_SPAN = 0.1
+_KINDS = {  # by the words of a label; the first that fits
+    r"motorcycl\w*|scooter": ("vehicle.motorcycle", "rider"),
+    "bicycle(?! rack)|(bi)?cyclist|rider": ("vehicle.bicycle", "rider"),
+    "pedestrian(?! crossing)|person|human": ("human.pedestrian.adult", "person"),
+    "trailer": ("vehicle.trailer", "trailer"),
+    "bus|tram": ("vehicle.bus.rigid", "bus"),
+    "pickup": ("vehicle.truck", "automobile"),
+    "construction vehicle|vehicle construction": ("vehicle.construction", "heavy_truck"),
+    "truck|large vehicle": ("vehicle.truck", "heavy_truck"),
+    "car|(mini)?van|automobile|regular vehicle|emergency|^vehicle$": ("vehicle.car", "automobile"),
+    "cones?": ("movable_object.trafficcone", None),
+    "barriers?": ("movable_object.barrier", None),
+    "misc": ("movable_object.debris", None),
+}
+
+
+class Kind(NamedTuple):
+    """A label in others' words, or as it is where they have none for it."""
+
+    nuscenes: str
+    nurec: str
+
+    @classmethod
+    def of(cls, label: str) -> "Kind":
+        """nuScenes' own names, which have dots, stay as they are there."""
+        words = re.sub("[._]", " ", label.lower())
+        nuscenes, nurec = next((x for key, x in _KINDS.items() if re.search(rf"\b({key})\b", words)), (label, None))
+        return cls(label if "." in label else nuscenes, nurec or label)
 
 
 class Sighting(NamedTuple):

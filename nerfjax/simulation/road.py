@@ -7,13 +7,13 @@ from scipy.spatial import KDTree
 
 from nerfjax.geometry import poses
 from nerfjax.geometry.trajectory import Trajectory
+from nerfjax.methods.drive.export.ground import height_under
 from nerfjax.methods.drive.trained import Drive
 
 _LEAST_STEP = 0.25  # metres between the route's poses, so that a vehicle that waits adds none
 _REACH = 1000.0  # how far the route runs straight on from each end
 _UNDERFOOT = 1.0  # radius of the patch of road that gives a place's height
 _KERB = 0.4  # how far from the height under the route a surface still counts as road
-_ABOVE_EGO, _BELOW_EGO = 0.3, 3.0  # where the road under the route is looked for
 _LEAST_SPLATS = 5
 
 
@@ -69,9 +69,7 @@ class Road:
     @functools.cached_property
     def level(self) -> float:
         """The road's usual height in the ego frame, which formats place differently."""
-        ahead, left, up = self._splats[1].T
-        under = up[(np.hypot(ahead / 10, left) < 2 * _UNDERFOOT) & (up > -_BELOW_EGO) & (up < _ABOVE_EGO)]
-        return float(np.median(under)) if len(under) else 0.0
+        return height_under(self._splats[1])
 
     def grounded(self, places: np.ndarray) -> np.ndarray:
         """Poses from `at`, lowered to the road's surface."""

@@ -15,6 +15,7 @@ from nerfjax.geometry import poses
 from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.methods.drive.export import ground
 from nerfjax.methods.drive.export.local import LocalDrive
+from nerfjax.methods.drive.start.surfaces import road_planes
 from nerfjax.scene.ground import Ground
 
 RUN = Path(__file__).parents[1] / "stored_runs" / "v1" / "drive"
@@ -124,7 +125,8 @@ def test_the_ground_follows_a_cambered_hill_and_not_what_stands_on_it():
     x, y = random.uniform((-5, -12), (45, 12), (20_000, 2)).T
     car, wall = (np.abs(x - 20) < 2.5) & (np.abs(y - 4) < 1), np.abs(y + 9) < 0.5
     z = height(x, y) + random.normal(0, 0.02, len(x)) + (car | wall) * random.uniform(0.3, 2, len(x))
-    vertices, triangles = ground.mesh(route, np.column_stack([x, y, z]), all_ground=False)
+    points, ego = np.column_stack([x, y, z]), Trajectory.from_poses(along, route)
+    vertices, triangles = ground.mesh(route[:, :3, 3], points[road_planes(points, ego).any(axis=1)])
 
     x, y, z = vertices[(np.abs(vertices[:, 0] - 20) < 20) & (np.abs(vertices[:, 1]) < 11)].T
     assert np.abs(z - height(x, y)).max() < 0.05

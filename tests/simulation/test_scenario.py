@@ -1,5 +1,6 @@
 import pytest
 
+from nerfjax.data.labels import Kind
 from nerfjax.runtime.errors import InputError
 from nerfjax.simulation.scenario import Scenario
 
@@ -66,3 +67,21 @@ def test_a_file_as_editors_save_it_reads_the_same(tmp_path):
 def test_a_mistake_names_the_file_the_key_and_what_is_allowed(tmp_path, text, message):
     with pytest.raises(InputError, match=rf"s\.toml: .*({message})"):
         scenario(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("label", "nuscenes", "nurec"),
+    [
+        ("Person_sitting", "human.pedestrian.adult", "person"),
+        ("Cyclist", "vehicle.bicycle", "rider"),
+        ("Pickup Truck", "vehicle.truck", "automobile"),
+        ("SCHOOL_BUS", "vehicle.bus.rigid", "bus"),
+        ("REGULAR_VEHICLE", "vehicle.car", "automobile"),
+        ("human.pedestrian.construction_worker", "human.pedestrian.construction_worker", "person"),
+        ("static_object.bicycle_rack", "static_object.bicycle_rack", "static_object.bicycle_rack"),
+        ("MOBILE_PEDESTRIAN_CROSSING_SIGN", "MOBILE_PEDESTRIAN_CROSSING_SIGN", "MOBILE_PEDESTRIAN_CROSSING_SIGN"),
+        ("traffic cone", "movable_object.trafficcone", "traffic cone"),
+    ],
+)
+def test_labels_in_others_words(label, nuscenes, nurec):
+    assert Kind.of(label) == (nuscenes, nurec)

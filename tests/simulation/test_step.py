@@ -9,6 +9,7 @@ import pytest
 from nerfjax import InputError, Posed, Run, Simulator
 from nerfjax.geometry import poses
 from nerfjax.simulation.collisions import gap
+from nerfjax.simulation.output.dataset import write_dataset
 from nerfjax.simulation.sensing import Measured
 
 RUN = Run(Path(__file__).parents[1] / "stored_runs" / "v1" / "drive")
@@ -135,3 +136,9 @@ def test_a_sensor_fires_at_its_own_rate_and_phase():
     assert [len(x.lidars) for x in steps] == [1, 0] * 6 and all("front_right" in x.cameras for x in steps)
     assert simulator.step(0.6, sensors="front").cameras["front"].camera.time == pytest.approx(0.53)
     assert requests[-1].moment.time == pytest.approx(0.53 - RUN.scene().to_model.epoch)
+
+
+def test_a_lens_that_nuscenes_cannot_describe_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"cameras\.front: nuScenes' layout cannot describe a lens"):
+        write_dataset(Simulator(RUN, {"cameras": {"front": {"lens": "fisheye"}}}), tmp_path / "out", "nuscenes")
+    assert not [*tmp_path.iterdir()]

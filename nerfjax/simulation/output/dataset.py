@@ -21,6 +21,7 @@ from nerfjax.data.formats.writing import LogWriter, track_ids
 from nerfjax.data.labels import Labels
 from nerfjax.data.media.background import background_jobs
 from nerfjax.runtime import outputs
+from nerfjax.runtime.errors import InputError
 from nerfjax.simulation.observation import Observation
 from nerfjax.simulation.output import report
 from nerfjax.simulation.output.preview import Video, thumbnail
@@ -37,6 +38,12 @@ class Dataset:
     simulator: Simulator
     out: Path
     layout: Layout = "kitti"
+
+    def __post_init__(self) -> None:
+        for name, camera in self.simulator.edits.cameras.items():
+            if self.layout == "nuscenes" and (camera.lens not in (None, "pinhole") or any(camera.distortion or ())):
+                cause = "nuScenes' layout cannot describe a lens. Remove its lens and distortion, or use KITTI's layout"
+                raise InputError(f"cameras.{name}: {cause}")
 
     @property
     def root(self) -> Path:
@@ -66,7 +73,7 @@ class Dataset:
     def _write_variant(self, variant: int, submit: Callable[..., Future[Any]]) -> None:
         simulator = self.simulator
         simulator.reset(variant)
-        if self.layout == "nuscenes":
+        if self.layout == "nuscenes":  # Its photos are undistorted.
             pinholes = {name: camera.without_lens() for name, camera in simulator.rig.cameras.items()}
             simulator.mount(Rig(pinholes, simulator.rig.lidars))
         edits, rig, (times, firings) = simulator.edits, simulator.rig, _timeline(simulator)

@@ -15,7 +15,7 @@ from PIL import Image
 
 from nerfjax.data.drive import Actor
 from nerfjax.data.formats.writing import LogWriter, rings
-from nerfjax.data.labels import Label, Labels, measures
+from nerfjax.data.labels import Kind, Label, Labels, measures
 from nerfjax.geometry import poses, rotations
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.camera import Camera
@@ -30,18 +30,6 @@ VERSION = "v1.0-sim"
 _SHARED = ("attribute", "category", "sensor", "visibility")
 _OWN = ("calibrated_sensor", "ego_pose", "instance", "log", "sample", "sample_annotation", "sample_data", "scene")
 _VISIBILITIES = {"1": (0, 40), "2": (40, 60), "3": (60, 80), "4": (80, 100)}
-_CATEGORIES = {  # by the words of a label; the first that fits
-    r"motorcycl\w*": "vehicle.motorcycle",
-    r"bicycl\w*|cyclist|rider": "vehicle.bicycle",
-    "pedestrian|person": "human.pedestrian.adult",
-    "trailer": "vehicle.trailer",
-    "bus|tram": "vehicle.bus.rigid",
-    "truck": "vehicle.truck",
-    "car|van|automobile|regular vehicle": "vehicle.car",
-    "cones?": "movable_object.trafficcone",
-    "barriers?": "movable_object.barrier",
-    "misc": "movable_object.debris",
-}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -286,6 +274,4 @@ def _channel(prefix: str, name: str) -> str:
 
 
 def _category(actor: Actor) -> str:
-    """nuScenes' own names, which have dots, stay as they are, and so does a label that none of them fits."""
-    words = "" if "." in actor.label else actor.label.lower().replace("_", " ")
-    return next((name for pattern, name in _CATEGORIES.items() if re.search(rf"\b({pattern})\b", words)), actor.label)
+    return Kind.of(actor.label).nuscenes

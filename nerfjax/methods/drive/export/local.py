@@ -2,18 +2,20 @@
 
 import dataclasses
 import functools
-import re
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from nerfjax.data.drive import Actor
+from nerfjax.data.labels import Kind
 from nerfjax.gaussians.motion import turn_between
 from nerfjax.geometry import poses
 from nerfjax.geometry.arrays import Values
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.up import AXES
 from nerfjax.methods.drive.export import ground
+from nerfjax.methods.drive.start.surfaces import road_planes
 from nerfjax.methods.drive.trained import Drive
 
 SHUTTERS = {
@@ -31,14 +33,6 @@ ON_THE_GROUND = 0.15
 """Metres. An ego frame this near to the road is the rig's as it is."""
 
 _FRAME = 0.1  # seconds
-_CLASSES = {  # The first that matches counts.
-    "rider": "cycl|rider|scooter",
-    "person": "pedestrian|person|human",
-    "trailer": "trailer",
-    "bus": "bus|tram",
-    "automobile": r"\bcar\b|van|pickup|regular.vehicle|^vehicle$",
-    "heavy_truck": "truck|large.vehicle",
-}
 
 
 class Track(NamedTuple):
@@ -69,7 +63,7 @@ class LocalDrive:
     Attributes:
         times: of the frames, and of the last one's end, on the log's clock.
         span: the microseconds that may be rendered, which begin a frame early, for the first one's shutter.
-        surfaces: [n, 3] points on the run's ground or, in an older run that has none, its opaque splats' centres.
+        surfaces: [n, 3] points on the ground.
     """
 
     def __init__(self, drive: Drive) -> None:
@@ -82,9 +76,10 @@ class LocalDrive:
             self.world_from_log[:3, 3] = -start.round()
         self.log_from_world = np.asarray(poses.invert(self.world_from_log))
 
-        ego, (surfaces, self._has_ground) = self.world_from_log @ np.asarray(drive.ego.at(self.times)), _surfaces(drive)
-        self.surfaces = np.asarray(poses.transform(self.world_from_log, surfaces))
-        height = ground.height_under(ego, self.surfaces)
+        ego = self.world_from_log @ np.asarray(drive.ego.at(self.times))
+        self.surfaces = np.asarray(poses.transform(self.world_from_log, _on_the_ground(drive)))
+        nearest = ego[KDTree(ego[:, :3, 3]).query(self.surfaces)[1]]
+        height = ground.height_under(np.asarray(poses.transform(poses.invert(nearest), self.surfaces)))
         self.ego_from_rig = poses.mount((0, 0, height if abs(height) > ON_THE_GROUND else 0))
         self.rig_poses = ego @ self.ego_from_rig
 
@@ -95,7 +90,7 @@ class LocalDrive:
         return microseconds / 1e6 - self._clock_shift
 
     def ground_mesh(self) -> ground.Mesh:
-        return ground.mesh(self.rig_poses, self.surfaces, all_ground=self._has_ground)
+        return ground.mesh(self.rig_poses[:, :3, 3], self.surfaces)
 
     @functools.cached_property
     def cameras(self) -> dict[str, Camera]:
@@ -114,18 +109,18 @@ class LocalDrive:
         tracks = {}
         for actor in self.drive.actors:
             if len(times := self.times[actor.is_present(self.times)]) > 1:
-                kind = next((name for name, words in _CLASSES.items() if re.search(words, actor.label, re.I)), None)
                 path = self.world_from_log @ np.asarray(actor.trajectory.at(times))
-                tracks[str(actor.id)] = Track(actor, kind or actor.label, self.microseconds(times), path)
+                tracks[str(actor.id)] = Track(actor, Kind.of(actor.label).nurec, self.microseconds(times), path)
         return tracks
 
 
-def _surfaces(drive: Drive) -> tuple[np.ndarray, bool]:
-    """In the log's world, and whether they are the ground's."""
+def _on_the_ground(drive: Drive) -> np.ndarray:
+    """In the log's world. A run of 0.1.0 has no ground, so it is found among its splats, as training finds it."""
     sky = drive.model.graph.sky
     if not (sky and sky.ground):
         street = drive.gaussians()
-        return np.asarray(street.means)[np.asarray(street.opacity_logits) > 0], False
+        points = np.asarray(street.means)[np.asarray(street.opacity_logits) > 0]
+        return points[road_planes(points, drive.ego).any(axis=1)]
     heights, corner = np.asarray(sky.ground.heights), np.asarray(sky.ground.corner)
     level = np.column_stack([corner + float(sky.ground.spacing) * np.argwhere(np.ones_like(heights)), heights.ravel()])
-    return drive.to_model.world_points(level @ np.asarray(sky.level_from_world)), True
+    return drive.to_model.world_points(level @ np.asarray(sky.level_from_world))
