@@ -162,7 +162,7 @@ def check_aspect(path: Path | str, size: tuple[int, int], camera: Camera) -> Non
 def save_image(path: str | os.PathLike[str], rgb: Values) -> None:
     """Writes [height, width, 3] floats, clamped to 0..1, in the format that the extension names."""
     levels = np.rint(np.nan_to_num(np.asarray(rgb, np.float32)).clip(0, 1) * 255)
-    Image.fromarray(levels.astype(np.uint8)).save(Path(path))
+    Image.fromarray(levels.astype(np.uint8)).save(Path(path), compress_level=1)
 
 
 @contextlib.contextmanager
