@@ -19,7 +19,7 @@ from nerfjax.benchmark.timing import wall_time
 from nerfjax.data.feed import Views
 from nerfjax.gaussians.pool import GaussianPool, Slots
 from nerfjax.method import Setup, TrainState
-from nerfjax.methods.engine.method import Extras
+from nerfjax.methods.engine.batch import Extras
 from nerfjax.methods.engine.state import Aux, Params
 from nerfjax.methods.splat.config import Rates
 from nerfjax.methods.splat.method import SplatMethod

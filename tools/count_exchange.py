@@ -19,7 +19,7 @@ from nerfjax.data.feed import Views
 from nerfjax.gaussians.pool import Slots
 from nerfjax.geometry.camera import Camera
 from nerfjax.method import Setup
-from nerfjax.methods.engine.method import Extras
+from nerfjax.methods.engine.batch import Extras
 from nerfjax.methods.engine.state import Aux, Params
 from nerfjax.methods.splat.config import SplatConfig
 from nerfjax.methods.splat.method import SplatMethod

@@ -30,6 +30,8 @@ WARM_UP, ADAM_WARM_UP, TRIAL = 0.05, 0.15, 0.4
 """Shares of the run. At first the scene is too vague to correct a photo by. At the trial, corrections that are no
 larger than a clean capture's are dropped, since they have fitted only what the scene still lacks."""
 LEAST_TURN, LEAST_ZOOM, LEAST_GAIN, LEAST_FALLOFF = 1e-3, 0.01, 0.025, 0.2
+FAR_OFF, MOST_GAIN = 0.12, 1.0
+"""As log gains: more than a glossy scene's own brightness varies between views; and about three stops."""
 COARSE_FOCAL = 200
 """In pixels. A shorter one cannot resolve `LEAST_TURN`, so its pose is learned in larger units."""
 FALLOFF_RATE, RAYS_RATE = 0.01, 4
@@ -146,6 +148,23 @@ def saturated(rgb: Array, levels: Array) -> Array:
     return jnp.where((levels == 255) & (rgb > 1), 1, rgb)
 
 
+def for_its_sign(photo: Array) -> Array:
+    """The correction, with a gradient too small to hide the `exposure_error` that is added to it."""
+    fixed = jax.lax.stop_gradient(photo)
+    return fixed + 1e-6 * (photo - fixed)
+
+
+def exposure_error(photo: Array, lit: Array, error: Array, mask: Array) -> Array:
+    """[COLUMNS] by how much the photo's gains are too high, if they are far off. `lit` is the light that they scale.
+
+    The fit is by least squares, with less weight on the pixels that are most wrong.
+    """
+    weights, gains = mask[..., None] * lit / (jnp.abs(error) + 0.05), photo[GAINS]
+    excess = (weights * error).sum(axis=(0, 1)) / ((weights * lit).sum(axis=(0, 1)) + 1e-6)
+    off = gains - jnp.clip(gains + jnp.log1p(-jnp.clip(excess, -1, 0.5)), -MOST_GAIN, MOST_GAIN)
+    return jax.lax.stop_gradient(jnp.pad(off * (jnp.abs(off).mean() > FAR_OFF), (GAINS.start, 0)))
+
+
 def optimizers(
     config: CorrectionsConfig, steps: int, rate_gain: float, by_rays: bool = False
 ) -> dict[str, optax.GradientTransformation]:
@@ -165,6 +184,7 @@ def _rprop(first_steps: np.ndarray, steps: int, photos_a_step: float) -> _Rule:
 
     A photo comes up only some tens of times in a run. That is too few for a fixed rate both to mend a bad pose and to
     leave a good one still. With fewer than `EPOCHS`, there would be no time to take a large step back.
+    Gains that are far off are set right at once, or the harmonics would learn a part of them first.
     """
 
     def rule(gradient: Array, memory: Array, count: Array) -> tuple[Array, Array]:
@@ -172,7 +192,8 @@ def _rprop(first_steps: np.ndarray, steps: int, photos_a_step: float) -> _Rule:
         most = 3 * first * 0.02 ** (count / steps)
         size = jnp.where(last == 0, first, jnp.abs(last) * jnp.where(gradient * last < 0, GROWTH, SHRINKAGE))
         change = -jnp.sign(gradient) * jnp.clip(size, most / 20, most) * (count >= WARM_UP * steps)
-        return change, jnp.where(change == 0, memory, change)
+        jump = photos_a_step * jnp.abs(gradient) * (np.arange(COLUMNS) >= GAINS.start)
+        return jnp.sign(change) * jnp.maximum(jnp.abs(change), jump), jnp.where(change == 0, memory, change)
 
     return rule
 

@@ -65,11 +65,23 @@ def test_planted_errors_of_exposure_and_pose_are_found_and_kept_out_of_the_scene
 @pytest.mark.optimized
 def test_the_demo_with_uneven_exposure_and_rough_poses_scores_nearly_as_well(tmp_path):
     clean = demo_capture(96, 48)
-    captures = {"clean": clean, "rough": spoilt(clean, degrees=0.5)[0]}
+    captures = {"clean": clean, "uneven": spoilt(clean, degrees=1e-6)[0], "rough": spoilt(clean, degrees=0.5)[0]}
     runs = {name: nerfjax.train(x, tmp_path / name, show_progress=False) for name, x in captures.items()}
     scores = {name: runs[name].evaluate(x)["psnr"] for name, x in captures.items()}
     assert scores["clean"] > 29.4 and scores["rough"] > scores["clean"] - 1.5, scores
+    assert scores["uneven"] > scores["clean"] - 0.8, scores
     assert not (runs["clean"]._model[0].photos.any() or runs["clean"]._model[0].falloff.any())
+
+
+@pytest.mark.parametrize(("gain", "found"), [(0.7, np.log(0.7)), (1.3, np.log(1.3)), (1.05, 0)])
+def test_an_exposure_that_is_far_off_is_set_right_in_one_step(gain, found):
+    lit, mask = np.random.default_rng(0).uniform(0.1, 0.7, (16, 16, 3)), np.tri(16, dtype=bool)
+    photos, photo = np.zeros((1, COLUMNS), np.float32), np.where(mask[..., None], gain * lit, 0)
+    optimizer = camera_model.optimizers(CorrectionsConfig(), 100, 1)["photos"]
+    memory, count = optimizer.init(photos)
+    off = camera_model.exposure_error(photos[0], lit, lit - photo, mask)
+    change, _ = optimizer.update(off[None], (memory, count + 10), photos)
+    np.testing.assert_allclose(change[0], [0] * 7 + [found] * 3, atol=1e-4)
 
 
 def test_corrections_cannot_move_turn_scale_or_tint_the_scene():

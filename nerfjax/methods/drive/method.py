@@ -29,8 +29,9 @@ from nerfjax.methods.drive.state import DriveAux, model_of
 from nerfjax.methods.drive.sweeps import DROPPED, RangeImages
 from nerfjax.methods.drive.trained import FAINTEST_LOGIT, Drive
 from nerfjax.methods.engine import fusion
+from nerfjax.methods.engine.batch import Batch, Drawn, Extras
 from nerfjax.methods.engine.extension import TrainingView
-from nerfjax.methods.engine.method import Batch, Drawn, Extras, GaussianMethod, pool_of, with_pool
+from nerfjax.methods.engine.method import GaussianMethod, pool_of, with_pool
 from nerfjax.methods.engine.state import Model, Params
 from nerfjax.render import rasterize
 from nerfjax.render.camera import ON_A_VEHICLE

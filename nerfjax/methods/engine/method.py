@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -25,8 +25,15 @@ from nerfjax.geometry import lens
 from nerfjax.geometry.camera import Camera
 from nerfjax.method import Arrays, Channels, Descent, Measures, Method, Render, Rendering, Setup, TrainState
 from nerfjax.methods.engine import fusion, migration
+from nerfjax.methods.engine.batch import Batch, Blend, Drawn, Extras
 from nerfjax.methods.engine.extension import Learned, TrainingView, checked_learned, checked_terms, stacked_maps
-from nerfjax.methods.engine.probes import PROBES, with_blend_gradient, with_screen_gradient, with_visibility_gradient
+from nerfjax.methods.engine.probes import (
+    PROBES,
+    with_blend_gradient,
+    with_gradient,
+    with_screen_gradient,
+    with_visibility_gradient,
+)
 from nerfjax.methods.engine.state import Aux, Model, Params
 from nerfjax.render import rasterize
 from nerfjax.render.camera import Optics, Picture
@@ -43,36 +50,6 @@ logger = logging.getLogger(__name__)
 
 SPLAT_WIDTH = 15
 """Of a splat's box, in multiples of the spacing at which all splats would fill the image. Real scenes reach 9 to 15."""
-
-
-class Extras(NamedTuple):
-    """What training keeps on the device beside the photos. `scale` takes the capture's units to the scene's."""
-
-    scale: Any
-    maps: Mapping[str, Any]
-    own: Any
-    sweeps: Any = None
-
-
-class Batch(NamedTuple):
-    """`extras` has this view's maps, and what the recipe drew of its sweeps."""
-
-    camera: Camera
-    rgba: Array
-    mask: Array | None
-    background: Array
-    view_index: Array
-    step: Array
-    extras: Extras
-    tap: fusion.Tap | None = None
-
-
-class Drawn(NamedTuple):
-    """For a recipe's loss: the blend of its `recipe_features`, the colours behind the splats, and their opacities."""
-
-    features: Any
-    behind: Array
-    own_opacities: Array
 
 
 class GaussianMethod(Method):
@@ -216,69 +193,38 @@ class GaussianMethod(Method):
             photo = None if params.photos is None else aux.viewpoints.corrections(params.photos)[batch.view_index]
             if photo is not None and self.corrections.moves_cameras:
                 camera = camera_model.corrected(camera, photo)
-            twist = jax.lax.stop_gradient(model.graph.twist_on_board(camera.position, camera.time))
-        sensor, _ = self.optics.of(camera, twist)
-
-        def project(view: tuple[Camera, Any]) -> tuple[Splats, Any]:
-            with stage(Stage.POSE):
-                snapshot = model.graph.at(view[0].time)
-            splats, colors = rasterize.project(snapshot, *self.optics.of(*view), setup.implementation, tap.project)
-            if params.slots.screen is not None:
-                splats = splats._replace(centres=with_screen_gradient(splats.centres, params.slots.screen, sensor[:2]))
-            probe = None if params.slots.blend is None else params.slots.blend.T
-            colors, shown = with_visibility_gradient(colors, params.slots.visibility, splats, sensor[:2])
-            channels = self.recipe_features(splats, aux), self._channels(snapshot.pool, params, view[0])
-            return splats, (colors, channels, (probe, shown))
-
-        drawn = deliver(project, (camera, twist), model.graph.pool.size if setup.sharded else None, capacity)
-        bins = rasterize.bin_splats(drawn.splats, sensor, capacity, setup.implementation)
-        wanted: dict[str, Any] = {"with_depth": self.trains_depth, "deterministic": setup.deterministic}
-        wanted["blank"] = sum(x.shape[-1] for x in jax.tree.leaves(drawn.features[-1]))
-        blended, alpha, depth_sum = rasterize.blend(*drawn[:2], bins, sensor, setup.implementation, **wanted)
-        rgb, (features, channels), (probe, shown) = blended
+        blend = self._blend(params, aux, model, camera, tap, capacity)
         with stage(Stage.SKY):
             behind = model.graph.sky.behind(camera).colors if model.graph.sky else batch.background
 
         with stage(Stage.LOSS):
-            pool, units = GaussianPool(params.slots, aux.nodes, aux.notes), self.units(aux) * batch.extras.scale
-            # A term on the Gaussians must not depend on how they are shared. Only what it reads is sent.
-            whole = GaussianPool(jax.tree.map(sharding.gathered, pool.slots)) if setup.sharded else pool
+            lit = blend.rgb
             if photo is not None:
-                rgb *= aux.viewpoints.gains(photo, params.falloff, lens.pixel_centres(batch.camera))
-            rgb = model.corrections.colors(rgb + (1 - alpha[..., None]) * behind, camera)
-            view = TrainingView(
-                rgb=rgb if photo is None else camera_model.saturated(rgb, batch.rgba[..., :3]),
-                alpha=alpha,
-                channels=channels,  # type: ignore[arg-type]
-                photo=losses.over(batch.rgba, batch.background),
-                mask=jnp.ones(alpha.shape, bool) if batch.mask is None else batch.mask,
-                maps=batch.extras.maps,
-                index=batch.view_index,
-                step=batch.step,
-                camera=camera,
-                gaussians=whole.gaussians,
-                used=whole.used,
-                learned=self._learned_in(params._replace(slots=whole.slots), batch.view_index),
-                extras=batch.extras.own,
-                _depth=None
-                if depth_sum is None
-                else lens.along_axis(camera, depth_sum / jnp.maximum(alpha, 1e-6) / units),
-            )
-            view = dataclasses.replace(view, rgb=self.correct_colors(view))
+                positions = lens.pixel_centres(batch.camera)
+                lit *= aux.viewpoints.gains(camera_model.for_its_sign(photo), params.falloff, positions)
+            rgb = model.corrections.colors(lit + (1 - blend.alpha[..., None]) * behind, camera)
+            if photo is not None or model.corrections.exposure is not None:
+                rgb = camera_model.saturated(rgb, batch.rgba[..., :3])
+            view = self._view(params, aux, batch, camera, blend._replace(rgb=rgb))
+
             loss = losses.l1_ssim(view.rgb, view.photo, batch.mask, self.config.ssim_weight, setup.implementation)
-            if probe is not None:
-                loss = with_blend_gradient(loss, probe, view.rgb, view.photo, view.mask)
-            if shown is not None:
-                loss += (view.mask * shown[..., 0]).sum()
+            if photo is not None:
+                error = view.rgb - view.photo
+                loss = with_gradient(loss, photo, camera_model.exposure_error(photo, lit, error, view.mask))
+            if blend.weights is not None:
+                loss = with_blend_gradient(loss, blend.weights, view.rgb, view.photo, view.mask)
+            if blend.shown is not None:
+                loss += (view.mask * blend.shown[..., 0]).sum()
+            pool = GaussianPool(params.slots, aux.nodes, aux.notes)
             if prior := self.strategy.prior(pool):
                 loss += tap.penalty(pool.slots, prior)
             terms, count = checked_terms(self.loss_terms(view)), pool.used.sum()
-        for_recipe = Drawn(features, behind, drawn.own_opacities)
-        more, demand = self.recipe_loss(params, aux, model, batch, view, for_recipe, capacity)
+        drawn = Drawn(blend.features, behind, blend.own_opacities)
+        more, demand = self.recipe_loss(params, aux, model, batch, view, drawn, capacity)
 
         logged = {"splats": sharding.total(count) if setup.sharded else count}
-        demand = jnp.maximum(jnp.maximum(bins.demand, drawn.demand), demand)
-        return loss + more + sum(terms.values()), Measures(demand, logged | {f"loss/{x}": terms[x] for x in terms})
+        logged |= {f"loss/{name}": term for name, term in terms.items()}
+        return loss + more + sum(terms.values()), Measures(jnp.maximum(blend.demand, demand), logged)
 
     def after_step(self, state: TrainState, grads: Params, key: Array) -> TrainState:
         pool, by_slot = pool_of(state), grads.slots
@@ -346,6 +292,57 @@ class GaussianMethod(Method):
 
     def migrated(self, saved: Arrays) -> Arrays:
         return migration.migrated(saved)
+
+    def _blend(self, params: Params, aux: Any, model: Model, camera: Camera, tap: fusion.Tap, capacity: int) -> Blend:
+        setup, slots = self.setup, params.slots
+        with stage(Stage.POSE):
+            twist = jax.lax.stop_gradient(model.graph.twist_on_board(camera.position, camera.time))
+        sensor, _ = self.optics.of(camera, twist)
+
+        def project(view: tuple[Camera, Any]) -> tuple[Splats, Any]:
+            with stage(Stage.POSE):
+                snapshot = model.graph.at(view[0].time)
+            splats, colors = rasterize.project(snapshot, *self.optics.of(*view), setup.implementation, tap.project)
+            if slots.screen is not None:
+                splats = splats._replace(centres=with_screen_gradient(splats.centres, slots.screen, sensor[:2]))
+            colors, shown = with_visibility_gradient(colors, slots.visibility, splats, sensor[:2])
+            probes = None if slots.blend is None else slots.blend.T, shown
+            channels = self._channels(snapshot.pool, params, view[0])
+            return splats, (colors, self.recipe_features(splats, aux), channels, probes)
+
+        sent = deliver(project, (camera, twist), model.graph.pool.size if setup.sharded else None, capacity)
+        bins = rasterize.bin_splats(sent.splats, sensor, capacity, setup.implementation)
+        wanted: dict[str, Any] = {"with_depth": self.trains_depth, "deterministic": setup.deterministic}
+        wanted["blank"] = sum(x.shape[-1] for x in jax.tree.leaves(sent.features[-1]))
+        images, alpha, depth_sum = rasterize.blend(*sent[:2], bins, sensor, setup.implementation, **wanted)
+        rgb, features, channels, (weights, shown) = images
+        demand = jnp.maximum(bins.demand, sent.demand)
+        return Blend(rgb, alpha, depth_sum, features, channels, weights, shown, sent.own_opacities, demand)
+
+    def _view(self, params: Params, aux: Any, batch: Batch, camera: Camera, blend: Blend) -> TrainingView:
+        # A term on the Gaussians must not depend on how they are shared. Only what it reads is sent.
+        whole = GaussianPool(jax.tree.map(sharding.gathered, params.slots) if self.setup.sharded else params.slots)
+        depth = blend.depth_sum
+        if depth is not None:
+            units = self.units(aux) * batch.extras.scale
+            depth = lens.along_axis(camera, depth / jnp.maximum(blend.alpha, 1e-6) / units)
+        view = TrainingView(
+            rgb=blend.rgb,
+            alpha=blend.alpha,
+            channels=blend.channels,
+            photo=losses.over(batch.rgba, batch.background),
+            mask=jnp.ones(blend.alpha.shape, bool) if batch.mask is None else batch.mask,
+            maps=batch.extras.maps,
+            index=batch.view_index,
+            step=batch.step,
+            camera=camera,
+            gaussians=whole.gaussians,
+            used=whole.used,
+            learned=self._learned_in(params._replace(slots=whole.slots), batch.view_index),
+            extras=batch.extras.own,
+            _depth=depth,
+        )
+        return dataclasses.replace(view, rgb=self.correct_colors(view))
 
     def _learned_in(self, params: Params, index: Array | None = None) -> dict[str, Array]:
         """As `TrainingView.learned` for the view at `index`; without one, as `channels` gets them."""

@@ -30,7 +30,7 @@ with_screen_gradient.defvjp(lambda centres, *_: (centres, None), _screen_gradien
 
 def with_blend_gradient(loss: Array, blended: Array, image: Array, photo: Array, mask: Array) -> Array:
     """The loss. `blended` is the image of the zeros, and its gradient becomes 1 and the error at each pixel."""
-    return _plus_nothing(loss, blended, jax.lax.stop_gradient(jnp.dstack([mask, mask * error(image, photo)])))
+    return with_gradient(loss, blended, jax.lax.stop_gradient(jnp.dstack([mask, mask * error(image, photo)])))
 
 
 def with_visibility_gradient(
@@ -67,8 +67,9 @@ def error(image: Array, photo: Array) -> Array:
 
 
 @jax.custom_vjp
-def _plus_nothing(loss: Array, blended: Array, maps: Array) -> Array:
+def with_gradient(loss: Array, probe: Array, gradient: Array) -> Array:
+    """The loss. It adds `gradient` to that of `probe`, however the loss is then scaled."""
     return loss
 
 
-_plus_nothing.defvjp(lambda loss, _, maps: (loss, maps), lambda maps, by_loss: (by_loss, maps, None))
+with_gradient.defvjp(lambda loss, _, gradient: (loss, gradient), lambda gradient, by_loss: (by_loss, gradient, None))

@@ -26,7 +26,8 @@ from nerfjax.gaussians.strategies.classic import Classic
 from nerfjax.gaussians.strategies.guided import Guided
 from nerfjax.gaussians.strategies.mcmc import Mcmc
 from nerfjax.method import Footage, Setup, TrainState
-from nerfjax.methods.engine.method import Batch, GaussianMethod
+from nerfjax.methods.engine.batch import Batch
+from nerfjax.methods.engine.method import GaussianMethod
 from nerfjax.methods.engine.state import Aux, Model, Params
 from nerfjax.methods.splat.config import SplatConfig
 from nerfjax.methods.splat.seeding import seed_gaussians
