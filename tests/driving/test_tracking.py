@@ -100,6 +100,23 @@ def test_a_stopped_ego_finds_what_crosses_turns_and_pulls_away_in_any_world():
     assert_found(traffic_of(sweeps, moved(ego)).actors, expected)
 
 
+def test_people_who_brush_past_each_other_and_a_car_that_is_hidden_keep_their_ids():
+    """The car is behind the lorry for two seconds."""
+    lorry = going(dataclasses.replace(PARKED, size=(3.5, 2, 3.4)), 1, 3, 0)
+    movers = [going(LEADING, -13 + 7 * TIMES, 7, 0), going(WALKER, -7 + 1.3 * TIMES, -3, 0)]
+    movers.append(dataclasses.replace(going(WALKER, -2 - 1.2 * TIMES, -3.75, np.pi), id=5))
+    ego = Trajectory(TIMES, np.zeros((len(TIMES), 3)), np.tile([1.0, 0, 0, 0], (len(TIMES), 1)))
+    assert_found(
+        traffic_of(sweeps_of(dataclasses.replace(STREET, ego=ego, actors=[*movers, lorry])), ego).actors, movers
+    )
+
+
+def test_a_gap_between_boxes_follows_the_track_and_not_a_straight_line(tracks):
+    gappy = dataclasses.replace(BESIDE, trajectory=BESIDE.trajectory.resampled(TIMES[[0, 1, 38, 39]]))
+    actors, _ = merged([gappy], tracks, 2)
+    assert len(actors) == 4 and off(gappy, BESIDE).max() > 0.5 > 2 * off(actors[0], BESIDE).max()
+
+
 def test_tracking_fills_the_gaps_of_given_labels(sweeps):
     given = [during(ONCOMING, 28, 32, id="oncoming"), during(PARKED, 0, 39), during(WALKER, 10, 10, id=11), BESIDE]
     traffic = traffic_of(sweeps, actors=given)

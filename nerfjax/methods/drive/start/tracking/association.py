@@ -1,6 +1,6 @@
 """Follows segments from turn to turn, starting with the clearest sight of anything that moves."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +8,7 @@ import scipy.spatial
 
 from nerfjax.methods.drive.start.tracking.segments import MOVING_SHARE, Segments
 
-LEAST_SEED, MOST_TRIES = 5, 3
-STEPS_A_TURN = 64
-"""Bounds the work in a crowd, or where wrong poses make everything seem to move."""
+LEAST_SEED = 5
 TOP_SPEED, USUAL_SPEED, ACCELERATION = 40.0, 3.0, 3.0
 JITTER = 0.12
 """Metres by which a sighting may be misplaced."""
@@ -20,8 +18,10 @@ CELL, MOST_STEPS = 0.1, 14
 """Shifts are tried on this grid, or on a coarser one where they would be over so many steps each way."""
 MOST_MATCHED, MATCH_WEIGHT = 48, 14
 """So many points are shifted, and count for at most so many independent ones."""
-REMEMBERED = 5
-"""So many of the last sightings are what the next must look like."""
+MOST_REMEMBERED, MOST_SEEN = 300, 1500
+"""Points of each earlier sighting, and of a turn, that are compared."""
+FARTHEST_SHIFT = 2.0
+"""Metres from where it is expected. Farther off is the next lane."""
 NEAR, HEADWAY, LONGEST_REACH = 0.5, 0.2, 2.0
 """A part of the same thing is this many metres away, or along its way as far as it goes in so many seconds."""
 SLOW = 2.0
@@ -29,7 +29,7 @@ SLOW = 2.0
 
 
 class Sighting(NamedTuple):
-    """Some `points` of a turn, by index, and where their owner is from above, relative to its first sighting.
+    """Some `points` of a turn, by index, and where their owner is from above.
 
     `moving` is the share of them that other sweeps saw through.
     """
@@ -45,36 +45,37 @@ class Sighting(NamedTuple):
         return float(np.hypot(*self.velocity))
 
 
+def seeds_in(turns: Sequence[Segments]) -> list[Sighting]:
+    """The segments that move, from that with most moving points to that with fewest."""
+    seeds = []
+    for index, turn in enumerate(turns):
+        order, ends = np.argsort(turn.segments, kind="stable"), np.cumsum(turn.sizes)
+        for segment in np.flatnonzero(turn.moves & (np.bincount(turn.segments, turn.moving) >= LEAST_SEED)):
+            own = order[ends[segment] - turn.sizes[segment] : ends[segment]].copy()
+            centre = turn.points[own, :2].mean(axis=0, dtype=float)
+            seeds.append(Sighting(index, own, centre, np.zeros(2), turn.moving[own].mean()))
+    return sorted(seeds, key=lambda seed: -seed.moving * len(seed.points))
+
+
 class Tracker:
-    """Gives each segment to one track at most."""
+    """Gives each segment to one track at most. The last few sightings are `remembered`, as what the next must match."""
 
-    def __init__(self, turns: Sequence[Segments]) -> None:
-        self.turns = turns
-        self.free = [np.ones(len(turn.points), bool) for turn in turns]
+    remembered, most_tries = 5, 3
+
+    def __init__(self, turns: Sequence[Segments], free: list[np.ndarray], steps: int) -> None:
+        self.turns, self.free, self.steps_left = turns, free, steps
         self._tries = [np.zeros(len(turn.points), np.int8) for turn in turns]
-        self._is_strict, self._steps_left = False, STEPS_A_TURN * len(turns)
+        self._is_strict = False
 
-    def seeds(self) -> Iterator[tuple[int, int]]:
-        """Turns and segments, from that with most moving points to that with fewest, while there are steps left."""
-        found = [
-            (count, index, segment)
-            for index, turn in enumerate(self.turns)
-            for segment, count in enumerate(np.bincount(turn.segments[turn.moving]).tolist())
-            if count >= LEAST_SEED and turn.moves[segment]
-        ]
-        return (seed[1:] for seed in sorted(found, reverse=True) if self._steps_left > 0)
-
-    def follow(self, index: int, segment: int) -> list[Sighting]:
-        """In the order of time. There are none if that segment is taken, or has been tried enough."""
-        points = np.flatnonzero(self.turns[index].segments == segment)
-        tries = self._tries[index][points[0]]
-        if tries >= MOST_TRIES or not self.free[index][points].all():
+    def follow(self, seed: Sighting) -> list[Sighting]:
+        """In the order of time. There are none if it is taken or has been tried enough, or if no steps are left."""
+        tries = self._tries[seed.turn][seed.points[0]]
+        if tries >= self.most_tries or self.steps_left <= 0 or not self.free[seed.turn][seed.points].all():
             return []
         self._is_strict = tries == 1  # Two that touched and parted may have spoilt the first try.
-        seed = Sighting(index, points, np.zeros(2), np.zeros(2), self.turns[index].moving[points].mean())
         later = self._onwards([seed], 1)
         # Going back starts from what going on has learned.
-        track = self._onwards(later[:REMEMBERED][::-1], -1)[::-1] + later[REMEMBERED:]
+        track = self._onwards(later[: self.remembered][::-1], -1)[::-1] + later[self.remembered :]
         if len(later) == 1 < len(track):
             track = self._onwards(track, 1)
         for sighting in track:
@@ -87,8 +88,8 @@ class Tracker:
             elapsed, skipped = self.turns[index].time - self.turns[track[-1].turn].time, abs(index - track[-1].turn) - 1
             if abs(elapsed) > LONGEST_GAP or skipped >= len(track):
                 break
-            self._steps_left -= 1
-            if step := self._step(track[-REMEMBERED:], index, elapsed, np.hypot(spread, ACCELERATION * elapsed)):
+            self.steps_left -= 1
+            if step := self._step(track[-self.remembered :], index, elapsed, np.hypot(spread, ACCELERATION * elapsed)):
                 sighting, spread = step
                 track = (
                     [*track, sighting] if len(track) > 1 else [track[0]._replace(velocity=sighting.velocity), sighting]
@@ -102,16 +103,18 @@ class Tracker:
         """The sighting in that turn, if any, and how uncertain its velocity is. `spread` is that of the last."""
         turn, last, is_new = self.turns[index], recent[-1], len(recent) == 1
         position = last.position + last.velocity * elapsed
-        expected = np.vstack(
-            [_at_turn(self.turns[x.turn], x.points, x.velocity) + np.append(position - x.position, 0) for x in recent]
-        )
-        doubt = np.hypot(spread * elapsed, JITTER)
-        reach = min(abs(elapsed) * TOP_SPEED if is_new else 3 * doubt, TOP_SPEED / 4)
+        views = [
+            _at_turn(self.turns[x.turn], _few(x.points, MOST_REMEMBERED), x.velocity)
+            + np.append(position - x.position, 0)
+            for x in recent
+        ]
+        expected, doubt = np.vstack(views), np.hypot(spread * elapsed, JITTER)
+        reach = min(abs(elapsed), 0.25) * TOP_SPEED if is_new else min(3 * doubt, FARTHEST_SHIFT)
 
-        low, high = expected.min(axis=0) - reach - 2 * LONGEST_REACH, expected.max(axis=0) + reach + 2 * LONGEST_REACH
-        x, y = turn.points[:, 0], turn.points[:, 1]
-        around = np.flatnonzero((x > low[0]) & (x < high[0]) & (y > low[1]) & (y < high[1]) & self.free[index])
-        whole = np.bincount(turn.segments[around], minlength=len(turn.moves)) > 0.9 * np.bincount(turn.segments)
+        margin = reach + 2 * LONGEST_REACH
+        around = turn.within(expected.min(axis=0) - margin, expected.max(axis=0) + margin)
+        around = around[self.free[index][around]]
+        whole = np.bincount(turn.segments[around], minlength=len(turn.sizes)) > 0.9 * turn.sizes
         around = around[whole[turn.segments[around]]]
         moving, still = turn.moves[turn.segments[around]], turn.still[around]
         # Each choice is only for want of the last, so that a track does not stay behind at a post that it passes.
@@ -120,19 +123,23 @@ class Tracker:
                 continue
             candidates = around[allowed]
             seen = _at_turn(turn, candidates, last.velocity)
-            shift, error = _best_shift(expected, seen, reach, doubt)
+            shift, error = _best_shift(expected, _few(seen, MOST_SEEN), reach, doubt)
             own = _belonging(
                 expected[:, :2] + shift, last.velocity, seen[:, :2], turn.segments[candidates], moving[allowed]
             )
             if own.any():
                 if self._is_strict:
                     own = turn.segments[candidates] == np.bincount(turn.segments[candidates[own]]).argmax()
-                shift = _between_outlines(shift, expected[-len(last.points) :, :2], seen[own, :2])
+                shift = _between_outlines(shift, views[-1][:, :2], seen[own, :2])
                 gain = 1 if is_new else (spread * elapsed / doubt) ** 2  # a Kalman filter's
                 velocity, points = last.velocity + gain * shift / elapsed, candidates[own]
                 sighting = Sighting(index, points, position + shift, velocity, turn.moving[points].mean())
                 return sighting, np.hypot(spread * np.sqrt(1 - gain), gain * np.hypot(error, JITTER) / elapsed)
         return None
+
+
+def _few(items: np.ndarray, most: int) -> np.ndarray:
+    return items[:: len(items) // most + 1]
 
 
 def _at_turn(turn: Segments, points: np.ndarray, velocity: np.ndarray) -> np.ndarray:
@@ -144,7 +151,7 @@ def _at_turn(turn: Segments, points: np.ndarray, velocity: np.ndarray) -> np.nda
 def _best_shift(expected: np.ndarray, seen: np.ndarray, reach: float, spread: float) -> tuple[np.ndarray, float]:
     """The shift that lays `expected` on `seen`, and its standard error, by correlation under a heavy-tailed prior."""
     cell = max(CELL, reach / MOST_STEPS)
-    steps, sample = int(reach / cell) + 2, expected[:: len(expected) // MOST_MATCHED + 1]
+    steps, sample = int(reach / cell) + 2, _few(expected, MOST_MATCHED)
     x, y, z = (seen.T[:, None] - sample.T[..., None]) / cell
     pairs = np.nonzero((np.abs(x) < steps) & (np.abs(y) < steps))
     # For each point and shift, minus the squared distance to its nearest match.

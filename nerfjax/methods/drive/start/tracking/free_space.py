@@ -15,6 +15,7 @@ MOST_COLUMNS = 900
 """Wider cells forgive the poses' errors."""
 MARGIN, MARGIN_SHARE = 0.25, 0.005
 """In metres and as a share of the range: a return this near a point is from the same surface."""
+WELL_BEHIND = 1.5
 
 
 class FreeSpace(NamedTuple):
@@ -51,7 +52,8 @@ class FreeSpace(NamedTuple):
         world_from_lidar = poses.compose(ego.at(sweep.time + sweep.lidar.delays(np.arange(2))), sweep.ego_from_lidar)
         lidar_from_world = np.asarray(poses.invert(world_from_lidar[0]))
         moved = lidar_from_world @ world_from_lidar[1]
-        image, voxels = np.minimum(image[1:], image[:-1]), np.sort(voxel_keys(placed, VOXEL))
+        image, keys = np.minimum(image[1:], image[:-1]), np.sort(voxel_keys(placed, VOXEL))
+        voxels = keys[np.diff(keys, prepend=keys[:1] - 1) > 0]
         return cls(
             image,
             elevations,
@@ -70,16 +72,26 @@ class FreeSpace(NamedTuple):
 
     def test(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of `points` [n, 3] the rays passed, and at which they ended. The others were hidden or not swept."""
+        ranges, seen = self._along_rays(points)
+        beyond = seen - ranges
+        ended = np.abs(beyond) <= MARGIN + MARGIN_SHARE * ranges
+        keys = voxel_keys(points.compress(~ended, axis=0), VOXEL)
+        ended[~ended] = self.voxels.take(np.searchsorted(self.voxels, keys), mode="clip") == keys
+        return (beyond > 0) & ~ended, ended
+
+    def hidden(self, points: np.ndarray) -> np.ndarray:
+        """Which lie well behind something."""
+        ranges, seen = self._along_rays(points)
+        return (seen > 0) & (seen < ranges - WELL_BEHIND)
+
+    def _along_rays(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Their ranges, and those of the rays towards them."""
         pose = self.lidar_from_world[:3].astype(np.float32)
-        local = np.einsum("ij,nj->in", pose[:, :3], points.astype(np.float32), order="C") + pose[:, 3:]
+        local = np.einsum("ij,nj->in", pose[:, :3], points.astype(np.float32, copy=False), order="C") + pose[:, 3:]
         local -= self.velocity.astype(np.float32)[:, None] * np.arctan2(local[1], local[0])
         azimuths, heights, ranges = _spherical(local)
         rows = np.searchsorted(self.elevations, heights)
-        beyond = self.ranges[rows, _column(azimuths / (1 + self.turn), self.ranges.shape[1])] - ranges
-        margin = MARGIN + MARGIN_SHARE * ranges
-        keys = voxel_keys(points, VOXEL)
-        filled = self.voxels.take(np.searchsorted(self.voxels, keys), mode="clip") == keys
-        return (beyond > margin) & ~filled, (np.abs(beyond) <= margin) | filled
+        return ranges, self.ranges[rows, _column(azimuths / (1 + self.turn), self.ranges.shape[1])]
 
 
 def _spherical(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -15,6 +15,8 @@ MARGIN = np.array([0.5, 0.3, 1.0])
 """Two boxes are of one thing if the centre of either is within so many metres of the other."""
 MOST_TAKEN = 0.4
 """A track that spends more of its time in others' boxes has gone from one of them to the next."""
+SAME_TIME, LONGEST_STEP = 0.02, 0.75
+"""Seconds between boxes. Key frames are less far apart, and over a longer step a straight line is no guide."""
 
 Spans = dict[ActorId, tuple[float, float]]
 
@@ -35,7 +37,7 @@ def merged(labelled: Sequence[Actor], tracks: Sequence[Track], first_id: int) ->
             owners = [len(actors)]
             actors.append(dataclasses.replace(seen, id=first_id + len(actors) - len(labelled)))
         for index in sorted(owners, key=lambda index: actors[index].lifetime):
-            actors[index] = _continued(actors[index], seen, actors)
+            actors[index] = _continued(_filled(actors[index], seen), seen, actors)
             start, end = spans.get(actors[index].id, (first, last))
             spans[actors[index].id] = min(start, first), max(end, last)
             pending.append((index, whole))
@@ -45,7 +47,9 @@ def merged(labelled: Sequence[Actor], tracks: Sequence[Track], first_id: int) ->
 
 
 def _is_same(known: Actor, found: Actor) -> bool:
-    times = np.asarray(found.trajectory.times)
+    """Judged at the known boxes, unless it was found only between two."""
+    times = np.asarray(known.trajectory.times)[found.is_present(known.trajectory.times)]
+    times = times if len(times) else np.asarray(found.trajectory.times)
     return bool(_meet(known, found, times).sum() > np.sum(known.is_present(times)) / 2)
 
 
@@ -67,19 +71,30 @@ def _meet(first: Actor, second: Actor, times: np.ndarray) -> np.ndarray:
     return present & (offsets < reach).all(axis=-1)
 
 
+def _filled(actor: Actor, guide: Actor) -> Actor:
+    """Across each gap whose ends both lie on the guide, it follows that."""
+    known, times = np.asarray(actor.trajectory.times), np.asarray(guide.trajectory.times)
+    for gap in np.flatnonzero(np.diff(known) > LONGEST_STEP):
+        if _meet(actor, guide, ends := known[gap : gap + 2]).all():
+            actor = _guided(actor, guide, ends, times[(times > ends[0] + SAME_TIME) & (times < ends[1] - SAME_TIME)])
+    return actor
+
+
 def _continued(actor: Actor, guide: Actor, others: Sequence[Actor]) -> Actor:
     """Each end that lies on the guide goes on with it, until it meets another actor."""
-    times, known = (
-        np.asarray(guide.trajectory.times),
-        dict(zip(actor.trajectory.times.tolist(), actor.trajectory.poses, strict=True)),
-    )
+    times = np.asarray(guide.trajectory.times)
     for end, direction in (0, -1), (-1, 1):
-        time = actor.trajectory.times[[end]]
-        beyond = times[direction * (times - time) > 0.02][::direction]
-        if len(beyond) and _meet(actor, guide, np.asarray(time)).all():
-            guide_from_box = poses.compose(poses.invert(guide.trajectory.at(time)), actor.trajectory.at(time))
+        time = np.asarray(actor.trajectory.times)[[end]]
+        beyond = times[direction * (times - time) > SAME_TIME][::direction]
+        if len(beyond) and _meet(actor, guide, time).all():
             taken = _is_taken(guide, beyond, [other for other in others if other.id != actor.id])
-            beyond = beyond[~np.logical_or.accumulate(taken)]
-            known |= zip(beyond.tolist(), guide.trajectory.at(beyond) @ guide_from_box, strict=True)
-    moments, boxes = map(np.array, zip(*sorted(known.items()), strict=True))
-    return dataclasses.replace(actor, trajectory=Trajectory.from_poses(moments, boxes))
+            actor = _guided(actor, guide, time, beyond[~np.logical_or.accumulate(taken)])
+    return actor
+
+
+def _guided(actor: Actor, guide: Actor, ends: np.ndarray, times: np.ndarray) -> Actor:
+    """With boxes at these `times` too, which are as far from the guide's as at one or two `ends`."""
+    offsets = Trajectory.from_poses(ends, poses.invert(guide.trajectory.at(ends)) @ actor.trajectory.at(ends))
+    boxes = np.concatenate([actor.trajectory.poses, guide.trajectory.at(times) @ offsets.at(times)])
+    order = np.argsort(moments := np.append(actor.trajectory.times, times))
+    return dataclasses.replace(actor, trajectory=Trajectory.from_poses(moments[order], boxes[order]))

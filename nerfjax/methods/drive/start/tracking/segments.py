@@ -1,5 +1,6 @@
 """Cuts what stands on the ground into segments, and says which of them move. The world's z is up here."""
 
+import bisect
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -31,11 +32,11 @@ class Segments(NamedTuple):
     """What the LiDARs saw above the ground in one turn.
 
     Attributes:
-        points: [n, 3], each at its own of `times`, and with the height of the `ground` under it.
+        points: [n, 3] in order of x, each at its own of `times`, and with the height of the `ground` under it.
         moving: [n] whether other sweeps saw through it.
         still: [n] whether they saw it there, and none saw through it. A segment is still as a whole, or not at all.
         segments: [n] the number of its segment.
-        moves: by segment, whether enough of it is `moving`.
+        sizes, moves: by segment, how many points it has, and whether enough of them are `moving`.
     """
 
     time: float
@@ -47,7 +48,23 @@ class Segments(NamedTuple):
     moving: np.ndarray
     still: np.ndarray
     segments: np.ndarray
+    sizes: np.ndarray
     moves: np.ndarray
+
+    def within(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """The indices of the points between two corners, as seen from above."""
+        first, last = (bisect.bisect(self.points[:, 0], corner[0]) for corner in (low, high))
+        y = self.points[first:last, 1]
+        return first + np.flatnonzero((y > low[1]) & (y < high[1]))
+
+
+class _Placed(NamedTuple):
+    """A sweep, thinned and in the world. `lowest` has a point for each square metre."""
+
+    space: FreeSpace
+    points: np.ndarray
+    times: np.ndarray
+    lowest: np.ndarray
 
 
 def segment(sweeps: Sequence[Measured], ego: Trajectory) -> list[Segments]:
@@ -55,34 +72,36 @@ def segment(sweeps: Sequence[Measured], ego: Trajectory) -> list[Segments]:
     sweeps = sorted((sweep for sweep in sweeps if len(sweep.points)), key=lambda sweep: sweep.time)
     times, sensors = np.array([x.time for x in sweeps]), np.array([x.lidar.sensor for x in sweeps])
 
-    def prepare(sweep: Measured) -> tuple[FreeSpace, Measured, np.ndarray, np.ndarray]:
-        thinned = sweep.subset(one_per_voxel(sweep.points, VOXEL))
-        thinned = thinned.subset(np.linalg.norm(thinned.points, axis=1) < REACH)
-        points = thinned.placed(ego)
-        rising = points[np.argsort(points[:, 2])]
-        return FreeSpace.of(sweep, ego, points), thinned, points, rising[one_per_voxel(rising * (1, 1, 0), 1.0)]
+    def prepare(sweep: Measured) -> _Placed:
+        kept = one_per_voxel(sweep.points, VOXEL)
+        thinned = sweep.subset(kept[np.vecdot(sweep.points, sweep.points)[kept] < REACH**2])
+        points = thinned.placed(ego).astype(np.float32)
+        rising = points.take(np.argsort(points[:, 2]), axis=0)
+        lowest = rising[one_per_voxel(rising * (1, 1, 0), 1.0)]
+        return _Placed(FreeSpace.of(sweep, ego, points), points, thinned.times, lowest)
 
-    prepared = map_in_threads(prepare, sweeps)
+    placed = map_in_threads(prepare, sweeps)
 
     def cut(index: int) -> Segments:
-        (space, sweep, points, lowest), own = prepared[index], np.flatnonzero(sensors == sensors[index])
-        others = [prepared[i] for i in {*own[np.abs(times[own, None] - sweep.time - OFFSETS).argmin(axis=0)]} - {index}]
-        origin = np.asarray(ego.at(sweep.time) @ sweep.ego_from_lidar)[:3, 3]
-        ground = _ground(points, np.vstack([lowest, *(other[3] for other in others)]), origin)
-        above = (points[:, 2] > ground + LOWEST) & (points[:, 2] < ground + HIGHEST)
-        points = points[above]
-        free, occupied = sum((np.array(other[0].test(points)) for other in others), np.zeros((2, len(points)), int))
+        (space, points, moments, lowest), own = placed[index], np.flatnonzero(sensors == sensors[index])
+        others = [placed[i] for i in {*own[np.abs(times[own, None] - space.time - OFFSETS).argmin(axis=0)]} - {index}]
+        origin = np.asarray(ego.at(space.time) @ sweeps[index].ego_from_lidar)[:3, 3]
+        ground = _ground(points, np.vstack([lowest, *(other.lowest for other in others)]), origin)
+        above = np.flatnonzero((points[:, 2] > ground + LOWEST) & (points[:, 2] < ground + HIGHEST))
+        points = points.take(above, axis=0)
+        free, occupied = sum((np.array(x.space.test(points)) for x in others), np.zeros((2, len(points)), int))
         moving, still = (free >= occupied) & (free > 0), (free == 0) & (occupied > 2)
         segments = _connected(points - origin, still)
-        moves = np.bincount(segments, moving) >= MOVING_SHARE * np.bincount(segments)
-        return Segments(
-            sweep.time, origin, space, points, sweep.times[above], ground[above], moving, still, segments, moves
-        )
+        sizes = np.bincount(segments)
+        each = points, moments[above], ground[above], moving, still, segments
+        return Segments(space.time, origin, space, *each, sizes, np.bincount(segments, moving) >= MOVING_SHARE * sizes)
 
-    turns: list[Segments] = []
-    for turn in map_in_threads(cut, range(len(sweeps))):
-        turns.append(_joined(turns.pop(), turn) if turns and turn.time - turns[-1].time < SIMULTANEOUS else turn)
-    return turns
+    groups: list[list[int]] = []
+    for index, time in enumerate(times):
+        if not groups or time - times[groups[-1][0]] >= SIMULTANEOUS:
+            groups.append([])
+        groups[-1].append(index)
+    return map_in_threads(lambda group: _joined([*map(cut, group)]), groups)
 
 
 def _ground(points: np.ndarray, lowest: np.ndarray, origin: np.ndarray) -> np.ndarray:
@@ -93,7 +112,7 @@ def _ground(points: np.ndarray, lowest: np.ndarray, origin: np.ndarray) -> np.nd
         x, y = (np.floor(points[:, :2]) - np.floor(origin[:2]) + size // 2).clip(0, size - 1).astype(int).T
         return x * size + y
 
-    heights = np.full((size, size), np.inf)
+    heights = np.full((size, size), np.inf, np.float32)
     lowest = lowest[np.lexsort([lowest[:, 2], cells(lowest)])]
     filled, first, counts = np.unique(cells(lowest), return_index=True, return_counts=True)
     heights.ravel()[filled] = lowest[first + counts // 3, 2]  # not the least, which may be a reflection
@@ -112,6 +131,9 @@ def _connected(offsets: np.ndarray, kinds: np.ndarray) -> np.ndarray:
     return scipy.sparse.csgraph.connected_components(links, directed=False)[1][inverse]
 
 
-def _joined(first: Segments, second: Segments) -> Segments:
-    second = second._replace(segments=second.segments + len(first.moves))
-    return Segments(*first[:3], *map(np.concatenate, zip(first[3:], second[3:], strict=True)))
+def _joined(parts: Sequence[Segments]) -> Segments:
+    starts = np.cumsum([0, *(len(x.sizes) for x in parts)])
+    renumbered = [x._replace(segments=x.segments + start)[3:] for x, start in zip(parts, starts, strict=False)]
+    *each, sizes, moves = map(np.concatenate, zip(*renumbered, strict=True))
+    order = np.argsort(each[0][:, 0])
+    return Segments._make([*parts[0][:3], *(x.take(order, axis=0) for x in each), sizes, moves])
