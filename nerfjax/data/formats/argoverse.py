@@ -27,7 +27,7 @@ _VEHICLE_ROWS = {("ring_front_center", 2048): 250, ("ring_rear_left", 1550): 250
 
 
 def find(source: Path) -> Path | None:
-    return only_log(source, _POSES, "Argoverse 2 log", depth=3)
+    return only_log(source, (_POSES, _MOUNTS), "Argoverse 2 log", depth=3)
 
 
 def read(source: Path) -> DriveLog | None:

@@ -35,6 +35,8 @@ def read(source: Path) -> DriveLog | None:
     """Reads the dataset's root or its tables' folder. With one scene there, it need not be named."""
     place = without_scene(source)
     if not (folders := table_folders(place)):
+        if (place / "samples/CAM_FRONT").is_dir():
+            raise InputError(f"{place}: nuScenes' tables are missing. Unpack its metadata here, such as v1.0-trainval")
         return None
     tables, scene = _choose(place, folders, None if place == source else source.name.rpartition(":")[2])
     return _Scene(tables, scene).recording().log()

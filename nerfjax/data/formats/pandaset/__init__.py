@@ -54,7 +54,7 @@ class _Stream(NamedTuple):
 
 
 def find(source: Path) -> Path | None:
-    return only_log(source, "lidar/poses.json", "PandaSet sequence", depth=2)
+    return only_log(source, ("lidar/poses.json", f"camera/{_FRONT}/poses.json"), "PandaSet sequence", depth=2)
 
 
 def read(source: Path) -> DriveLog | None:

@@ -135,10 +135,10 @@ def ego_through(times: np.ndarray, world_from_ego: np.ndarray) -> Trajectory:
     return ego
 
 
-def only_log(source: Path, marker: str, kind: str, depth: int) -> Path | None:
-    """The folder that holds `marker`: `source`, or one up to `depth` levels below it."""
+def only_log(source: Path, markers: Sequence[str], kind: str, depth: int) -> Path | None:
+    """The folder that holds any of the `markers`: `source`, or one up to `depth` levels below it."""
     for level in range(depth + 1):
-        found = sorted(path.parents[marker.count("/")] for path in source.glob("[!.]*/" * level + marker))
+        found = sorted({path.parents[x.count("/")] for x in markers for path in source.glob("[!.]*/" * level + x)})
         if len(found) > 1:
             raise InputError(f"{source}: holds {len(found):,} {kind}s. Give one of them: {first_few(found)}")
         if found:

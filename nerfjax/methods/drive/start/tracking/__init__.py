@@ -19,8 +19,8 @@ from nerfjax.methods.drive.start.tracking.segments import Segments, segment
 from nerfjax.methods.drive.strays import Sphere
 from nerfjax.methods.drive.sweeps import Measured
 
-LEAST_SIGHTINGS, LEAST_DISTANCE = 5, 1.0
-"""A body is seen on the move so often, and goes this many metres."""
+LEAST_SIGHTINGS, LEAST_DISTANCE, WIDEST = 5, 1.0, 3.5
+"""A body is seen on the move so often, goes this many metres, and fits in a lane."""
 LEAST_MOVING, LEAST_RIGID, LEAST_BOTH = 0.35, 0.5, 1.25
 """Shares of its points: those that free space shows to move, those that are seen again on it, and their sum."""
 LEAST_INSIDE = 0.6
@@ -116,6 +116,7 @@ def _confirmed(track: list[Sighting], turns: Sequence[Segments]) -> Body | None:
         body, _ = fit(track, turns)
     is_real = (
         body.rigidity > max(LEAST_RIGID, LEAST_BOTH - _moving_share(track))
+        and body.size[1] < WIDEST
         and np.linalg.norm(np.ptp(body.path.positions, axis=0)) > LEAST_DISTANCE
         and np.mean([passed(body, body.path, turns[x.turn]) for x in track[:: len(track) // 16 + 1]]) < MOST_PASSED
     )
