@@ -225,11 +225,9 @@ def _sort_edits(drive: Drive, edits: Edits) -> tuple[dict[ActorId, ActorEdit], l
     ids, changed, clones = [actor.id for actor in drive.actors], {}, []
     for index, edit in enumerate(edits.actors):
         if edit.id not in ids:
-            known = (
-                ", ".join(f"{x.id} ({x.label})" for x in sorted(drive.actors, key=lambda x: x.instance))
-                or "there are none"
-            )
-            raise InputError(f"actors[{index}].id must be one of the run's actors: {known}; not {edit.id}")
+            known = ", ".join(f"{x.id!r} ({x.label})" for x in sorted(drive.actors, key=lambda x: x.instance))
+            cause = f"must be one of the run's actors: {known or 'there are none'}; not {edit.id!r}"
+            raise InputError(f"actors[{index}].id {cause}")
         if edit.clone:
             clones.append((ids.index(edit.id), edit))
         elif edit.id in changed:
