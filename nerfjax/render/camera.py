@@ -121,7 +121,7 @@ def render_camera(
     (rgb, of_drive, bits, blended), alpha, depth_sum = rasterize.blend(
         splats, features, bins, sensor, implementation, with_depth=not sky, forward_only=bool(sky)
     )
-    support = instances = None
+    support, instances = None, None
     if snapshot.nodes:
         rays, delays = lens.pixel_rays(camera)[0], camera.delays()
         instances = instances_of(snapshot.nodes, bits, camera.world_from_camera, twist, rays, delays)

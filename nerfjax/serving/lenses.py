@@ -70,7 +70,7 @@ def camera_of(serialized_spec: bytes, width: int, height: int, scale: float) -> 
         lens, intrinsics = "opencv" if distortion.any() else "pinhole", _intrinsics(model)
         distortion = distortion if prism.any() else distortion[:DISTORTION_SIZE]
     lines = np.array([width, height])  # A frame lasts from the first line's centre to the last one's.
-    readout = SHUTTERS.get(name_of(spec, "shutter_type"), (0, 0)) * lines / np.maximum(lines - 1, 1)
+    readout = lines / np.maximum(lines - 1, 1) * SHUTTERS.get(name_of(spec, "shutter_type"), (0, 0))
     camera = Camera(np.eye(4), scale * intrinsics, width, height, lens, distortion, readout=readout, max_angle=widest)
     if spec.HasField("bivariate_windshield_model_param"):
         glass = spec.bivariate_windshield_model_param
