@@ -1,16 +1,16 @@
 """Renders to a camera, which may move and may have a lens."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from nerfjax.gaussians import Gaussians
 from nerfjax.gaussians.pool import GaussianPool, Slots
-from nerfjax.geometry import lens
+from nerfjax.geometry import lens, poses
 from nerfjax.geometry.camera import Camera
 from nerfjax.method import Rendering
 from nerfjax.render import rasterize
@@ -21,9 +21,12 @@ from nerfjax.runtime.capacity import capacity_for
 from nerfjax.scene.graph import Snapshot
 from pallas_kernels.dispatch import Implementation
 from pallas_kernels.project import Pinhole, as_planes
+from pallas_kernels.project.maths import dot, normalized
 from pallas_kernels.splatting import TileGrid
 
 NEAR = 0.01
+VIEW_TOLERANCE = math.radians(15)
+"""How far from the directions of the log's photos a splat's look can be trusted."""
 
 
 class Optics(NamedTuple):
@@ -50,7 +53,7 @@ ON_A_VEHICLE = Optics(near=0.3, tight_frustum=True)
 class Picture(NamedTuple):
     """A `Rendering`, the instance id of what each pixel mostly sees (None without nodes), and further channels.
 
-    `support`, for a drive, is the share of each pixel that shows what a training photo showed.
+    `support`, for a drive, is the share of each pixel that shows what a training photo showed, from about there.
     """
 
     rgb: Float[Array, "height width 3"]
@@ -116,7 +119,7 @@ def render_camera(
     snapshot = jax.tree.map(jnp.asarray, snapshot).without_traces()
     splats, colors = rasterize.project(snapshot, sensor, viewpoint, implementation)
     bins, sky = rasterize.bin_splats(splats, sensor, capacity, implementation), snapshot.sky
-    of_drive = sky and (depth_planes(snapshot, camera, splats), _unseen(snapshot.pool))
+    of_drive = sky and (depth_planes(snapshot, camera, splats), _unsupported(snapshot, camera))
     features = colors, of_drive, node_bits(snapshot), dict(channels)
     (rgb, of_drive, bits, blended), alpha, depth_sum = rasterize.blend(
         splats, features, bins, sensor, implementation, with_depth=not sky, forward_only=bool(sky)
@@ -157,6 +160,15 @@ def render_colors(
     return rgb + (1 - alpha[..., None]) * snapshot.sky.behind(camera).colors, jnp.maximum(bins.demand - capacity, 0)
 
 
-def _unseen(pool: GaussianPool) -> Array:
-    """[slots, 1]: 1 for a splat that no training photo showed. Older runs did not note it."""
-    return jnp.asarray(pool.notes.get("unseen", np.zeros(pool.size, np.float32)))[:, None]
+def _unsupported(snapshot: Snapshot, camera: Camera) -> Array:
+    """[slots, 1]: 1 for a splat that no training photo showed, or none from near the camera's direction."""
+    pool, nodes = snapshot.pool, snapshot.nodes
+    if not nodes or "unviewed" not in pool.notes:  # Older runs did not note it.
+        return jnp.zeros((pool.size, 1))
+    origins = pool.by_slot(poses.transform(poses.invert(nodes.world_from_node), camera.position))
+    rays = normalized(jnp.unstack(pool.slots.means - origins))
+    beyond = [
+        jnp.maximum(jnp.maximum(x + high, low - x) - 1, 0)
+        for x, high, low in zip(rays, *pool.notes["unviewed"], strict=True)
+    ]
+    return jnp.maximum(pool.notes["unseen"], dot(beyond, beyond) > VIEW_TOLERANCE**2)[:, None]

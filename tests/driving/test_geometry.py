@@ -9,12 +9,14 @@ import pytest
 import nerfjax
 from experiments import camera_depth
 from nerfjax.data.demo.street import Street, StreetConfig
+from nerfjax.data.drive import Actor
 from nerfjax.data.feed import sample_views
+from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.method import Setup
 from nerfjax.methods.drive import guides
 from nerfjax.methods.drive.config import Parts
 from nerfjax.methods.drive.method import DriveMethod
-from nerfjax.methods.drive.start.ground import colors_on, fitted_ground
+from nerfjax.methods.drive.start.ground import colors_on, fitted_ground, in_shade, traces
 
 CONFIG = nerfjax.DriveConfig(max_splats=2048, sh_degree=0, parts=Parts(tracking=False, refinement=False))
 METHOD = DriveMethod(CONFIG, Setup(10, "xla", (0.0, 0.0, 0.0)))
@@ -66,6 +68,17 @@ def test_a_sloping_road_goes_on_through_a_gap_and_to_the_sides():
         cell = np.round((place[:2] - ground.corner) / ground.spacing).astype(int)
         assert ground.heights[*cell] == pytest.approx(place[2], abs=0.03)
         assert colors_on(ground, place[None]) == pytest.approx(0.6 if place[0] > 0 else 0.2, abs=0.05)
+
+
+def test_a_shadow_goes_with_the_nearest_parked_car_and_the_sunlit_road_stays():
+    def car(y):
+        path = Trajectory(np.arange(2.0), np.tile([0, y, 0.75], (2, 1)), np.tile([1.0, 0, 0, 0], (2, 1)))
+        return Actor(0, "Car", np.array([4, 2, 1.5]), path)
+
+    ground = fitted_ground(np.zeros((1, 3)), np.full((1, 3), 0.5), np.ones((2, 1)), np.zeros((1, 3)), np.eye(3))
+    points = np.array([[0, -2.5, 0], [0, -2.5, 0], [0, -2.5, 1], [0, -3.5, 0], [0, 2.2, 0], [0, 2.8, 0], [0, 0, 0]])
+    colors = np.outer([0.1, 0.45, 0.1, 0.1, 0.1, 0.1, 0.5], np.ones(3))
+    assert traces(points, [car(0), car(5)], in_shade(ground, points, colors)).tolist() == [1, 0, 0, 0, 1, 2, 1]
 
 
 def test_a_whole_camera_is_held_out_and_responds_as_the_others_do():

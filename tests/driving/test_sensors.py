@@ -6,11 +6,14 @@ import jax
 import numpy as np
 import pytest
 
+from nerfjax.data.drive import Actor
 from nerfjax.gaussians import SH_DC, Gaussians
 from nerfjax.gaussians.pool import PLAIN_SURFACE, GaussianPool, Slots
 from nerfjax.geometry import poses, rotations
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.lidar import Lidar
+from nerfjax.geometry.trajectory import Trajectory
+from nerfjax.methods.drive.support import unviewed
 from nerfjax.render.camera import ON_A_VEHICLE, render_camera
 from nerfjax.render.lidar import render_lidar
 from nerfjax.scene.graph import Nodes, Snapshot
@@ -68,14 +71,17 @@ def test_the_shutter_matches_many_sharp_frames_whether_the_camera_or_an_actor_mo
         assert np.abs(drawn.rgb - expected).max() < 0.02 < np.abs(sharp(0).rgb - expected).max() / 5
 
 
-def seen_with(street, actor=None, *, unseen=0.0, shown=(True, True), place=(0, 0, 0)):
+def seen_with(street, actor=None, *, unseen=0.0, photographer=(0, 0, 0), shown=(True, True), place=(0, 0, 0)):
     """Over a level, dark ground 1.6 m below the camera, and under a sky that photos showed on the left only."""
     scene = scene_of(street, actor or street, at(place), shown=actor is not None)
     left = np.ones((2, 64, 2)) * (np.arange(64) >= 32)[:, None]
     ground = Ground(np.full((2, 2), -1.6), np.full((2, 2, 3), 0.2), np.zeros(2), 1.0, 0.3, 50.0)
     sky = Sky(np.full((2, 2, 3), 0.9), poses.BODY_FROM_CAMERA[:3, :3], left, ground)
     street_slots = (scene.pool.node_of_slot == 0) & (scene.pool.slots.means[2] < 9)
-    notes = {"unseen": np.full(scene.pool.size, unseen), "trace_of": 1 * street_slots}
+    ego = Trajectory(np.arange(2.0), np.tile(photographer, (2, 1)), np.tile([1.0, 0, 0, 0], (2, 1)))
+    wide = dataclasses.replace(CAMERA, intrinsics=np.array([1.0, 1, 16, 12]))
+    directions = unviewed(scene.pool, [Actor(0, "Car", np.ones(3), ego)], [wide], ego, ego.times)
+    notes = {"unseen": np.full(scene.pool.size, unseen), "unviewed": directions, "trace_of": 1 * street_slots}
     pool = scene.pool.noted(**notes, parking=np.zeros((3, scene.pool.size)))
     pool = pool if actor else pool.noted(trace_of=0 * street_slots)
     return jax.device_get(photograph(scene._replace(pool=pool, sky=sky).showing(np.array(shown)), CAMERA, STILL))
@@ -94,6 +100,11 @@ def test_depth_is_where_each_ray_meets_the_splats_that_it_shows():
     rows, seen = np.arange(18, 23), seen_with(road_at(1.0))
     np.testing.assert_allclose(seen.depth[rows, 12:20], expected_depth(1.0, rows), rtol=0.03)
     assert seen.support[rows, 12:20].min() > 0.9 > 0.1 > seen_with(road_at(1.0), unseen=1.0).support[rows, 12:20].max()
+
+
+@pytest.mark.parametrize(("place", "support"), [((0.5, 0, 0), 1), ((5, 0, 0), 0), ((0, -5, 0), 0), ((0, 0, 20), 0)])
+def test_a_road_is_supported_only_from_near_where_it_was_photographed(place, support):
+    assert seen_with(road_at(1.0), photographer=place).support[18:23, 12:20] == pytest.approx(support, abs=0.1)
 
 
 @pytest.mark.parametrize("blue", [1, -1])

@@ -48,7 +48,6 @@ RANGE_TOLERANCE = 0.2
 PRIORS = {"exposure": 0.1, "lattices": 1e-3}
 """Weights of mean squares that keep these from doing the scene's work."""
 LIDAR_BUFFER_SHARE = 2
-SATURATED = 0.985
 
 
 class HalfSweep(NamedTuple):
@@ -127,10 +126,6 @@ class DriveMethod(GaussianMethod):
         half = HalfSweep(jax.tree.map(lambda x: x[sweep], spins), 2.0 * side - 1, rays[sweep, side])
         half = half._replace(rays=strays.clear_rays(half.spin, half.rays)) if strays else half
         return batch._replace(extras=batch.extras._replace(sweeps=half))
-
-    def correct_colors(self, view: TrainingView) -> Array:
-        """A saturated pixel says only that the scene is at least so bright."""
-        return jnp.where(view.photo > SATURATED, jnp.minimum(view.rgb, view.photo), view.rgb)
 
     def recipe_features(self, splats: Splats, aux: DriveAux) -> Array | None:
         return guides.depth_moments(splats) if aux.guides else None  # An older run goes on without any.

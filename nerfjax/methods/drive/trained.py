@@ -12,7 +12,8 @@ from nerfjax.data.capture import Normalization
 from nerfjax.data.drive import Actor, ActorId, Rig
 from nerfjax.data.formats.kitti.cameras import with_recorded_centre
 from nerfjax.data.formats.kitti.clock import keeps_round_clock, sensor_on_round_clock
-from nerfjax.gaussians import Gaussians
+from nerfjax.data.sampling import evenly_spaced
+from nerfjax.gaussians import SH_DC, Gaussians
 from nerfjax.gaussians.pool import MIN_OPACITY, GaussianPool
 from nerfjax.geometry import poses
 from nerfjax.geometry.arrays import Values
@@ -20,10 +21,11 @@ from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.lidar import Lidar
 from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.methods.drive import labels
-from nerfjax.methods.drive.start.ground import traces
+from nerfjax.methods.drive.start.ground import in_shade, traces
 from nerfjax.methods.drive.start.state import in_metres
 from nerfjax.methods.drive.start.traffic import FOREVER
 from nerfjax.methods.drive.state import DriveAux, model_of
+from nerfjax.methods.drive.support import unviewed
 from nerfjax.methods.engine.state import Model, Params
 from nerfjax.render.camera import ON_A_VEHICLE, Picture
 from nerfjax.render.lidar import Echoes
@@ -32,6 +34,8 @@ from nerfjax.runtime.errors import InputError
 from pallas_kernels.dispatch import Implementation, is_compiled
 
 FAINTEST_LOGIT = np.log(MIN_OPACITY / 2)
+MOST_MOMENTS = 256
+"""Of the log, from which the directions of its views are taken."""
 
 
 class Drive:
@@ -135,13 +139,29 @@ class Drive:
         return (8 if is_compiled(self.implementation) else 4) * self.model.graph.pool.size
 
     def _with_notes(self, aux: DriveAux) -> GaussianPool:
-        """Those that drawing reads; see `Snapshot.without_traces`."""
-        pool, parked = self.model.graph.pool, np.flatnonzero(np.asarray(aux.lifetimes)[:, 1] > FOREVER / 2)
-        actors = [self.to_model.actor(self.actors[node - 1]) for node in parked[1:]]
-        owners = traces(np.asarray(pool.slots.means).T, actors) * (pool.node_of_slot == 0)
+        """Those that drawing reads, for `support` and for `Snapshot.without_traces`."""
+        assert aux.ground
+        pool, actors = jax.device_get(self.model.graph.pool), [*map(self.to_model.actor, self.actors)]
+        cameras = [
+            x for i, x in enumerate(self.rig.cameras.values()) if aux.photographed is None or aux.photographed[i]
+        ]
+        times = self.times[evenly_spaced(len(self.times), MOST_MOMENTS)] - self.to_model.epoch
+        directions = unviewed(pool, actors, cameras, self._tracks.paths.trajectory(0), times)
+
+        parked = np.flatnonzero(np.asarray(aux.lifetimes)[:, 1] > FOREVER / 2)
+        actors, means, colors = (
+            [actors[x - 1] for x in parked[1:]],
+            pool.slots.means.T,
+            pool.slots.sh[0].T * SH_DC + 0.5,
+        )
+        owners = traces(means, actors, in_shade(aux.ground, means @ aux.level_from_world.T, colors))
+        owners *= pool.node_of_slot == 0
         parking = np.array([np.zeros(3), *(actor.trajectory.positions[0] for actor in actors)], np.float32)
         return pool.noted(
-            unseen=aux.notes["unseen"], trace_of=parked[owners].astype(np.int32), parking=parking.T[:, owners]
+            unseen=aux.notes["unseen"],
+            unviewed=directions,
+            trace_of=parked[owners].astype(np.int32),
+            parking=parking.T[:, owners],
         )
 
     def _on_own_clock(self, logged: Any) -> Any:

@@ -15,8 +15,10 @@ MARGIN = 50.0
 """Metres round the cameras."""
 CAMERA_HEIGHT, ASPHALT = 1.6, 0.35
 """For a log with no returns from the road."""
-TRACE_MARGIN, SHADE_MARGIN, SHADE_HEIGHT = 0.25, 0.8, 0.3
-"""A parked actor colours what is within the first of its box, and within the second if no higher than the third."""
+TRACE_MARGIN, UNDERSIDE_MARGIN, SHADOW_MARGIN = 0.25, 0.8, 2.0
+"""Metres from its box within which a parked actor colours anything, what is low, and what is low and in shade."""
+LOW, SHADE = 0.3, 0.6
+"""Metres above the bottom of a box; and a share of the ground's brightness."""
 
 
 def fitted_ground(
@@ -53,15 +55,21 @@ def colors_on(ground: Ground, points: np.ndarray) -> np.ndarray:
     return np.array([ndimage.map_coordinates(x, places, order=1, mode="nearest") for x in ground.colors.T.mT]).T
 
 
-def traces(points: np.ndarray, parked: Sequence[Actor]) -> np.ndarray:
-    """For each of the street's points, 1 more than the index of the parked actor that colours it, or else 0."""
-    owners = np.zeros(len(points), np.int32)
+def in_shade(ground: Ground, points: np.ndarray, colors: np.ndarray) -> np.ndarray:
+    """Which are much darker than the ground, whose picture leaves out wherever a parked actor's shadow may fall."""
+    return colors.sum(axis=1) < SHADE * colors_on(ground, points).sum(axis=1)
+
+
+def traces(points: np.ndarray, parked: Sequence[Actor], shaded: np.ndarray) -> np.ndarray:
+    """For each of the street's points, 1 more than the index of the nearest parked actor that colours it, or else 0."""
+    owners, nearest = np.zeros(len(points), np.int32), np.full(len(points), np.inf)
     for number, actor in enumerate(parked, start=1):
         pose, half = np.asarray(actor.trajectory.poses[0]), np.asarray(actor.size) / 2
-        near = np.flatnonzero(np.abs(points[:, 0] - pose[0, 3]) < np.linalg.norm(half + SHADE_MARGIN))
+        near = np.flatnonzero(np.abs(points[:, 0] - pose[0, 3]) < np.linalg.norm(half + SHADOW_MARGIN))
         local = np.asarray(poses.transform(poses.invert(pose), points[near]))
-        margins = np.where(local[:, 2:] < SHADE_HEIGHT - half[2], SHADE_MARGIN, TRACE_MARGIN)
-        owners[near[(np.abs(local) < half + margins).all(axis=1)]] = number
+        gaps, if_low = (np.abs(local) - half).max(axis=1), np.where(shaded[near], SHADOW_MARGIN, UNDERSIDE_MARGIN)
+        own = gaps < np.minimum(np.where(local[:, 2] < LOW - half[2], if_low, TRACE_MARGIN), nearest[near])
+        owners[near[own]], nearest[near[own]] = number, gaps[own]
     return owners
 
 

@@ -98,7 +98,8 @@ def seed_drive(
     street, colors, seen = _Points(*(x[kept] for x in background)), colors[kept], seen[kept]
     road = road_planes(street.positions, traffic.ego)
     on_road, parked_actors = road.any(axis=1), [*itertools.compress(traffic.actors, traffic.parked[1:])]
-    telling = np.where((seen & (traces(street.positions, parked_actors) == 0))[:, None], colors, np.nan)
+    clear = seen & (traces(street.positions, parked_actors, shaded=on_road) == 0)
+    telling = np.where(clear[:, None], colors, np.nan)
     returns = np.array(street[1:])[:, on_road]
     ground = fitted_ground(street.positions[on_road], telling[on_road], returns, cameras, level_from_world)
     colors[on_road & ~seen] = colors_on(ground, street.positions[on_road & ~seen] @ level_from_world.T)
