@@ -43,8 +43,8 @@ from nerfjax.tracing import Stage, stage
 from pallas_kernels.splatting import Splats
 
 HOLE_WEIGHT, INTENSITY_WEIGHT, DROP_WEIGHT = 0.05, 0.02, 0.005
-RANGE_TOLERANCE = 0.2
-"""Metres. Larger errors count for less and less, since they come from edges and from traffic without boxes."""
+RANGE_TOLERANCE = 1.0
+"""Metres. Larger errors count for less and less, since a ray at an edge or in foliage may end on either surface."""
 PRIORS = {"exposure": 0.1, "lattices": 1e-3}
 """Weights of mean squares that keep these from doing the scene's work."""
 LIDAR_BUFFER_SHARE = 2
@@ -210,8 +210,8 @@ class DriveMethod(GaussianMethod):
             hits, _ = follow(sums, alpha, viewpoint, sweep.side, azimuths, elevations)
 
             returned = ranges > 0
-            # To first order this is the error in range, and it stays finite where the ray meets nothing.
-            error = jnp.abs(hits.inverse_ranges * ranges - 1) * ranges
+            # To first order this is the error in range. A ray that meets nothing is left to the term for holes.
+            error = jnp.abs(jnp.log(jnp.maximum(hits.inverse_ranges * ranges, 0.1))) * jnp.maximum(ranges, 0)
             on_returns = (
                 self.config.depth_weight * RANGE_TOLERANCE * jnp.log1p(error / RANGE_TOLERANCE)
                 + HOLE_WEIGHT * (1 - hits.alpha)
