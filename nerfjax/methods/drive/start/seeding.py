@@ -88,9 +88,10 @@ def seed_drive(
         *((x.view, scipy.ndimage.minimum_filter(x.measured, 3)) for x in surveys if x.swept is not None), strict=True
     )
 
+    boxed = _behind_boxes(traffic.actors, views, depths)
     chunks = map(_Points, *(np.array_split(x, len(x) // CHUNK + 1) for x in background))
     colors, in_view, seen = map(
-        np.concatenate, zip(*map_in_threads(lambda x: _colors(None, x, views, depths), chunks), strict=True)
+        np.concatenate, zip(*map_in_threads(lambda x: _colors(None, x, views, boxed), chunks), strict=True)
     )
     # Returns crowd near the LiDAR, and those that no camera sees need less detail.
     weights = np.where(in_view, 1, UNSEEN_WEIGHT) * background.distances.clip(5, 40)
@@ -168,6 +169,21 @@ def _cameras_of(actor: Actor, views: Sequence[View]) -> list[Camera | None]:
         dataclasses.replace(view.camera, world_from_camera=pose) if present else None
         for view, pose, present in zip(views, box_from_camera, actor.is_present(times), strict=True)
     ]
+
+
+def _behind_boxes(actors: Sequence[Actor], views: Sequence[View], depths: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The depths, cut short by a rectangle round each box. Glass and dark paint hide the street, yet send no echo."""
+    depths = [x.copy() for x in depths]
+    for actor in actors:
+        for camera, grid in zip(_cameras_of(actor, views), depths, strict=True):
+            if camera is None:
+                continue
+            pixels, distances, inside = project_points(camera, actor.local_corners)
+            if inside.any():
+                (left, top), (right, bottom) = np.sort(pixels, axis=0)[[0, -1]].clip(0).astype(int)
+                covered = grid[top : bottom + 1, left : right + 1]
+                np.minimum(covered, distances.mean(), out=covered)
+    return depths
 
 
 def _colors(
