@@ -72,6 +72,8 @@ def align(logged: Paths, sweeps: Sequence[Measured]) -> np.ndarray:
         if not len(residuals):
             return np.zeros((knots, 6))
         mismatches.append(np.minimum(np.abs(residuals), TOLERANCES[0]).mean())
+        if len(mismatches) > 2 and mismatches[-1] > (1 - MIN_GAIN / 3) * mismatches[0]:  # The first steps gain most.
+            return np.zeros((knots, 6))
         places = unknowns.repeat(24), unknowns.repeat(24, axis=0).ravel()
         hessian = prior + scipy.sparse.csr_array((products[..., :-1].ravel(), places), shape=prior.shape)
         gradient = np.bincount(unknowns.ravel(), products[..., -1].ravel(), corrections.size)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nerfjax.methods.drive.start.tracking.association import Sighting, Tracker
+from nerfjax.methods.drive.start.tracking.association import LEAST_SEED, Sighting, Tracker
 from nerfjax.methods.drive.start.tracking.segments import Segments
 
 RADIUS, HEIGHTS = 0.5, (1.0, 2.2)
@@ -39,7 +39,8 @@ class PeopleTracker(Tracker):
             len(x.points) > OWN_SHARE * turn.sizes[np.unique(turn.segments[x.points])].sum()
             for x, turn in zip(track, turns, strict=True)
         ]
-        return track if sum(alone) > LEAST_ALONE * len(track) else []
+        is_clear = sum(len(x.points) for x in track) >= LEAST_SEED * len(track)  # A few points can slide along a hedge.
+        return track if is_clear and sum(alone) > LEAST_ALONE * len(track) else []
 
     def _step(self, recent: list[Sighting], index: int, elapsed: float, spread: float) -> tuple[Sighting, float] | None:
         turn = self.turns[index]
