@@ -152,12 +152,14 @@ def _best_shift(expected: np.ndarray, seen: np.ndarray, reach: float, spread: fl
     """The shift that lays `expected` on `seen`, and its standard error, by correlation under a heavy-tailed prior."""
     cell = max(CELL, reach / MOST_STEPS)
     steps, sample = int(reach / cell) + 2, _few(expected, MOST_MATCHED)
-    x, y, z = (seen.T[:, None] - sample.T[..., None]) / cell
-    pairs = np.nonzero((np.abs(x) < steps) & (np.abs(y) < steps))
+    these, those = (np.array((points - sample[0]).T / cell, np.float32, order="C") for points in (seen, sample))
+    offsets, width = (these[:, None] - those[..., None]).reshape(3, -1), 2 * steps + 1
+    pairs = np.flatnonzero(np.abs(offsets[:2]).max(axis=0) < steps)
+    x, y, z = offsets.take(pairs, axis=1)
     # For each point and shift, minus the squared distance to its nearest match.
-    nearness = np.full((len(sample), 2 * steps + 1, 2 * steps + 1), -99, np.float32)
-    cells = pairs[0], (x[pairs] + steps + 0.5).astype(int), (y[pairs] + steps + 0.5).astype(int)
-    np.maximum.at(nearness, cells, -((z[pairs] / 2.5) ** 2))
+    nearness = np.full((len(sample), width, width), -99, np.float32)
+    cells = (pairs // len(seen) * width + (x + steps + 0.5).astype(int)) * width + (y + steps + 0.5).astype(int)
+    np.maximum.at(nearness.ravel(), cells, -((z / 2.5) ** 2))
     for _ in range(2):
         exact, nearness = nearness.mT.copy(), nearness.mT.copy()
         for step in 1, 2, 3:
@@ -165,7 +167,7 @@ def _best_shift(expected: np.ndarray, seen: np.ndarray, reach: float, spread: fl
             np.maximum(nearness[:, :-step], exact[:, step:] - step**2, out=nearness[:, :-step])
     matches = np.exp(nearness / 4).mean(axis=0).ravel()
 
-    shifts = cell * (np.indices((2 * steps + 1,) * 2).reshape(2, -1) - steps)
+    shifts = cell * (np.indices((width, width)).reshape(2, -1) - steps)
     scores = min(len(sample), len(seen), MATCH_WEIGHT) * matches - 2 * np.log1p((shifts**2).sum(axis=0) / spread**2 / 2)
     near_best = np.abs(shifts - shifts[:, [scores.argmax()]]).max(axis=0) < 2 * NEAR
     weights = np.exp(scores - scores.max()) * near_best
