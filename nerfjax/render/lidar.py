@@ -98,7 +98,8 @@ def render_lidar(
         return hits, bits[pixel], bins.demand
 
     halves, bits, demands = jax.lax.map(half, jnp.array([-1.0, 1.0]))
-    hits, bits = Hits(*(jnp.where(azimuths < 0, *x) for x in halves)), jnp.where(azimuths[..., None] < 0, *bits)
+    hits = Hits(*(jnp.where(azimuths < 0, x[0], x[1]) for x in halves))
+    bits = jnp.where(azimuths[..., None] < 0, bits[0], bits[1])
     (alpha, inverse_ranges, intensities, echoes), support = _over_ground(hits, snapshot.sky, lidar, rays)
     reached = (inverse_ranges * lidar.max_range > 1) & (alpha > 0)
     ranges = jnp.where(reached, 1 / jnp.where(reached, inverse_ranges, 1), lidar.max_range)

@@ -78,7 +78,8 @@ class Scene:
         frame = self._frame(request)
         frame = frame if camera.readout.any() else Frame(frame.start, 0)
         camera = dataclasses.replace(camera, readout=camera.readout * frame.seconds)
-        shape = camera.width, camera.height, camera.lens, len(camera.distortion), np.shape(camera.windshield)
+        windshield = None if camera.windshield is None else camera.windshield.shape
+        shape = camera.width, camera.height, camera.lens, len(camera.distortion), windshield
         return self._start(sensing.colors, shape, camera, frame, self._motion(request, frame), request.dynamic_objects)
 
     def scan(self, request: Any) -> Returns:

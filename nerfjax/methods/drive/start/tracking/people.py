@@ -68,7 +68,7 @@ def _near(points: np.ndarray, centre: np.ndarray, radius: float) -> np.ndarray:
 
 def _steady(times: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The place at time 0, and the velocity, of a line through the last few."""
-    count = max(np.count_nonzero(np.abs(times - times[-1]) < SMOOTHING), 2)
+    count = max(int(np.count_nonzero(np.abs(times - times[-1]) < SMOOTHING)), 2)
     times, places = times[-count:], places[-count:]
     centred = times - times.mean()
     velocity = centred @ places / (centred @ centred + 1e-9)
