@@ -15,14 +15,13 @@ from nerfjax.data.drive import Actor, Rig, Scan, Sweep, with_instances
 from nerfjax.data.drive_checks import check_drive
 from nerfjax.data.lidar_grid import with_grids
 from nerfjax.geometry.arrays import Values
-from nerfjax.geometry.camera import Camera
+from nerfjax.geometry.camera import ROUNDING, Camera
 from nerfjax.geometry.lidar import Lidar
 from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.runtime import limits
 from nerfjax.runtime.errors import InputError
 
 STRAY, _ABSURD = 20, 10_000  # of `remoteness`
-_LEAST_SIZE = 1e-5
 _DRIVE_FORMATS = ("kitti", "ncore", "nuscenes", "pandaset", "argoverse")
 
 
@@ -221,6 +220,7 @@ class Capture:
             positions = positions[remoteness(frames, self.points) <= STRAY]
         centre = positions.mean(axis=0)
         unit = np.linalg.norm(positions - centre, axis=1).max()
+        unit *= unit > ROUNDING
         if len(self.points):
             distances = cdist(centre[None], self.points)  # with no copy of what may be millions of points
             unit = max(unit, np.median(distances, overwrite_input=True) / 2)
@@ -238,8 +238,7 @@ def remoteness(frames: Sequence[Frame], points: np.ndarray) -> np.ndarray:
     size = np.quantile(distances, 0.75, method="lower")
     if len(points):
         size = max(size, np.median(np.linalg.norm(points[:: len(points) // 1000 + 1] - middle, axis=1)))
-    # Cameras on a tripod differ only by rounding, and give no size.
-    return distances / size if size > _LEAST_SIZE else np.zeros(len(frames))
+    return distances / size if size > ROUNDING else np.zeros(len(frames))
 
 
 def _check_pixels(frame: Frame) -> None:

@@ -10,6 +10,8 @@ from nerfjax.geometry.arrays import Values
 
 Lens = Literal["pinhole", "opencv", "brown", "fisheye", "ftheta"]
 DISTORTION_SIZE = 8
+ROUNDING = 1e-5
+"""Cameras no further apart are on a tripod, and say nothing of the scene's size."""
 
 
 @jax.tree_util.register_dataclass

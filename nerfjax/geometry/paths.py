@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nerfjax.geometry.camera import Camera, Values
+from nerfjax.geometry.camera import ROUNDING, Camera, Values
 from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.geometry.up import AXES, find_up, upright_turns
 
@@ -22,7 +22,7 @@ _ORBIT_FOCAL = 800.0
 
 
 def focus_point(cameras: Sequence[Camera]) -> np.ndarray | None:
-    """The point nearest to all optical axes; None if they are nearly parallel or it is behind the cameras."""
+    """The point nearest to all optical axes; None if they are nearly parallel or it is not ahead of the cameras."""
     poses = _poses(cameras)
     positions, forwards = poses[:, :3, 3], _unit(poses[:, :3, 2])
     across_axis = np.eye(3) - forwards[:, :, None] * forwards[:, None, :]
@@ -32,7 +32,7 @@ def focus_point(cameras: Sequence[Camera]) -> np.ndarray | None:
     centre = positions.mean(axis=0)
     offset = np.linalg.solve(normal_matrix, np.einsum("nij,nj->i", across_axis, positions - centre) / len(poses))
     depths = np.einsum("ni,ni->n", offset - (positions - centre), forwards)
-    return centre + offset if np.median(depths) > 0 else None
+    return centre + offset if np.median(depths) > ROUNDING else None
 
 
 def fly_through(cameras: Sequence[Camera], frames: int = 120, up: np.ndarray | None = None) -> list[Camera]:

@@ -134,3 +134,7 @@ def test_a_stray_camera_does_not_shrink_the_scene():
 def test_a_tripod_and_the_earths_coordinates_are_not_absurd(origin):
     capture = nerfjax.Capture(frames_at(*np.arange(9) * 1e-8, 2, origin=origin))
     assert capture.normalization.scale == pytest.approx(1 / 1.8)
+
+
+def test_the_rounding_of_a_tripods_poses_is_not_the_scenes_size():
+    assert nerfjax.Capture(frames_at(*np.arange(9) * 1e-8)).normalization.scale == 1

@@ -35,6 +35,8 @@ def test_focus_point():
     assert focus_point(arc(0, 345, facing=1)) is None
     assert focus_point(wall()) is None
     assert focus_point(wall()[:1]) is None
+    on_a_tripod = [camera(-1e-8 * x.forward, x.forward) for x in arc(0, 90)]
+    assert focus_point(on_a_tripod) is None
 
 
 @pytest.mark.parametrize("cameras", [arc(0, 345), arc(120, 240), arc(0, 30), arc(0, 345, facing=1), wall()])
