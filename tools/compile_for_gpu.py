@@ -90,7 +90,7 @@ def kernels_of(example: case.Case, implementation: Implementation) -> tuple[Call
 def _small_training(method_type: type[Method], devices: int, sharded: bool) -> list[jax.stages.Lowered]:
     street = "demo-street:frames=4,width=32,beams=8,columns=64"
     capture = load_capture(street) if method_type.name == "drive" else demo_capture(size=32, views=8)
-    config = method_type.complete(method_type.config_type(), Footage(views=8, pixels=10**8))
+    config = method_type.complete(method_type.config_type(), Footage(views=100, pixels=10**8))
     setup = Setup(1000, flags.FLAGS.implementation, (1.0, 1.0, 1.0), devices=devices, sharded=sharded)
     method = method_type(config, setup)
     views = Feed(

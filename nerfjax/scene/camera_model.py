@@ -30,6 +30,8 @@ WARM_UP, ADAM_WARM_UP, TRIAL = 0.05, 0.15, 0.4
 """Shares of the run. At first the scene is too vague to correct a photo by. At the trial, corrections that are no
 larger than a clean capture's are dropped, since they have fitted only what the scene still lacks."""
 LEAST_TURN, LEAST_ZOOM, LEAST_GAIN, LEAST_FALLOFF = 1e-3, 0.01, 0.025, 0.2
+LEAST_VIEWS = 16
+"""Fewer photos do not hold one another in place: the scene bends to fit each, and their cameras drift with it."""
 FAR_OFF, MOST_GAIN = 0.12, 1.0
 """As log gains: more than a glossy scene's own brightness varies between views; and about three stops."""
 COARSE_FOCAL = 200
@@ -46,8 +48,8 @@ _Rule = Callable[[Array, Array, Array], tuple[Array, Array]]
 class CorrectionsConfig:
     """The camera model. Renders and exports are of the scene without it."""
 
-    poses: Annotated[bool, "Refine each photo's pose."] = True
-    focal: Annotated[bool, "Refine each photo's focal length."] = True
+    poses: Annotated[bool | None, f"Refine each photo's pose. Default: with {LEAST_VIEWS} photos or more."] = None
+    focal: Annotated[bool | None, "Refine each photo's focal length. Default: likewise."] = None
     exposure: Annotated[bool, "Learn each photo's exposure and white balance."] = True
     falloff: Annotated[bool, "Learn how the lens darkens away from its axis."] = True
     pose_rate: Annotated[float, "First step of poses and focal lengths, in radians."] = 1.5e-3
@@ -58,9 +60,13 @@ class CorrectionsConfig:
             if not 0 <= (rate := getattr(self, name)) <= 1:
                 raise InputError(f"corrections.{name} must be from 0 to 1, not {rate}")
 
+    def for_views(self, count: int) -> "CorrectionsConfig":
+        pose, focal = (count >= LEAST_VIEWS if x is None else x for x in (self.poses, self.focal))
+        return dataclasses.replace(self, poses=pose, focal=focal)
+
     @property
     def moves_cameras(self) -> bool:
-        return self.poses or self.focal
+        return self.poses is not False or self.focal is not False
 
     @property
     def any(self) -> bool:
@@ -69,7 +75,7 @@ class CorrectionsConfig:
     @property
     def rates(self) -> np.ndarray:
         """For each column. Only parallax shows a shift, and a rough scene misleads about that."""
-        pose, focal = self.poses * self.pose_rate, self.focal * self.pose_rate
+        pose, focal = ((x is not False) * self.pose_rate for x in (self.poses, self.focal))
         return np.repeat([pose / 4, pose, focal, self.exposure * self.exposure_rate], [3, 3, 1, 3])
 
 
@@ -192,7 +198,8 @@ def _rprop(first_steps: np.ndarray, steps: int, photos_a_step: float) -> _Rule:
         most = 3 * first * 0.02 ** (count / steps)
         size = jnp.where(last == 0, first, jnp.abs(last) * jnp.where(gradient * last < 0, GROWTH, SHRINKAGE))
         change = -jnp.sign(gradient) * jnp.clip(size, most / 20, most) * (count >= WARM_UP * steps)
-        jump = photos_a_step * jnp.abs(gradient) * (np.arange(COLUMNS) >= GAINS.start)
+        # The gradient is a mean over devices. With fewer photos than those, several have the same.
+        jump = min(photos_a_step, len(gradient)) * jnp.abs(gradient) * (np.arange(COLUMNS) >= GAINS.start)
         return jnp.sign(change) * jnp.maximum(jnp.abs(change), jump), jnp.where(change == 0, memory, change)
 
     return rule
@@ -210,19 +217,19 @@ def _adam(rate: Any, steps: int) -> _Rule:
 def _on_trial(
     rule: _Rule, is_needed: Callable[[Array], Array], steps: int, rate_gain: float
 ) -> optax.GradientTransformation:
-    """From `TRIAL` on, it holds at zero what was not needed then.
+    """From `TRIAL` on, it holds at zero what was not needed then. A run that is made longer gets another trial.
 
-    Each array of state costs a launch, so there are two: the rule's memory, and each column's count, -1 once dropped.
+    Each array of state costs a launch, so there are two: the rule's memory, and each column's count, < 0 if dropped.
     """
 
     def start(values: Array) -> tuple[Array, Array]:
         return jnp.zeros((2, *values.shape)), jnp.zeros(values.shape[-1], int)
 
     def update(gradient: Array, state: tuple[Array, Array], values: Array) -> tuple[Array, tuple[Array, Array]]:
-        memory, count = state
-        kept = (count >= 0) & ((count != int(TRIAL * steps)) | is_needed(values))
-        change, memory = rule(gradient, memory, jnp.maximum(count, 0))
-        return jnp.where(kept, change, -values) / rate_gain, (memory, jnp.where(kept, count + 1, -1))
+        count, trial = jnp.abs(state[1]), int(TRIAL * steps)
+        kept = (count < trial) | jnp.where(count == trial, is_needed(values), state[1] > 0)
+        change, memory = rule(gradient, state[0], count)
+        return jnp.where(kept, change, -values) / rate_gain, (memory, jnp.where(kept, count + 1, -count - 1))
 
     return optax.GradientTransformation(start, update)  # type: ignore[arg-type]
 

@@ -8,7 +8,8 @@ from scipy.spatial.transform import Rotation
 import nerfjax
 from nerfjax.data.demo import demo_capture
 from nerfjax.geometry import poses
-from nerfjax.method import Rendering
+from nerfjax.method import Footage, Rendering
+from nerfjax.methods.nerf.method import NerfMethod
 from nerfjax.scene import camera_model
 from nerfjax.scene.camera_model import COLUMNS, GAINS, TURN, CorrectionsConfig, Predictor, Viewpoints
 
@@ -47,7 +48,7 @@ RING = [on_a_circle(turn) for turn in np.linspace(0, 2 * np.pi, 40, endpoint=Fal
 @pytest.mark.optimized
 def test_planted_errors_of_exposure_and_pose_are_found_and_kept_out_of_the_scene(tmp_path):
     capture, gains, turns = spoilt(demo_capture(32, 9), degrees=2)
-    config = nerfjax.SplatConfig(max_splats=400, sh_degree=0)
+    config = nerfjax.SplatConfig(max_splats=400, sh_degree=0, corrections=CorrectionsConfig(poses=True, focal=True))
     run = nerfjax.train(capture, tmp_path, nerfjax.TrainConfig(steps=300), config, show_progress=False)
     params, aux = run._model
     found = aux.viewpoints.corrections(params.photos)
@@ -82,6 +83,33 @@ def test_an_exposure_that_is_far_off_is_set_right_in_one_step(gain, found):
     off = camera_model.exposure_error(photos[0], lit, lit - photo, mask)
     change, _ = optimizer.update(off[None], (memory, count + 10), photos)
     np.testing.assert_allclose(change[0], [0] * 7 + [found] * 3, atol=1e-4)
+
+
+def test_devices_that_have_the_same_photo_set_its_exposure_right_only_once():
+    photos, off = np.zeros((2, COLUMNS), np.float32), np.float32([[0] * 7 + [0.3] * 3, [0] * 7 + [-0.3] * 3])
+    optimizer = camera_model.optimizers(CorrectionsConfig(), 100, rate_gain=8**0.5)["photos"]
+    memory, count = optimizer.init(photos)
+    change, _ = optimizer.update(off * 4 / 8, (memory, count + 10), photos)
+    np.testing.assert_allclose(change * 8**0.5, -off, atol=1e-6)
+
+
+@pytest.mark.parametrize("method", [nerfjax.SplatMethod, NerfMethod])
+def test_the_cameras_of_a_few_photos_move_only_if_that_is_asked_for(method):
+    def settled(views, **asked):
+        config = method.config_type(corrections=CorrectionsConfig(**asked))
+        return dataclasses.astuple(method.complete(config, Footage(views, 1000)).corrections)[:3]
+
+    assert (settled(9), settled(9, poses=True)) == ((False, False, True), (True, False, True))
+    assert (settled(17), settled(17, poses=False)) == ((True, True, True), (False, True, True))
+
+
+def test_a_run_that_is_made_longer_learns_what_a_short_one_dropped():
+    photos, gradient = np.zeros((2, COLUMNS), np.float32), np.full((2, COLUMNS), 1e-9, np.float32)
+    short, longer = (camera_model.optimizers(CorrectionsConfig(), steps, 1)["photos"] for steps in (60, 200))
+    memory, count = short.init(photos)
+    _, dropped = short.update(gradient, (memory, count + 24), photos)
+    assert not short.update(gradient, dropped, photos)[0].any()
+    assert longer.update(gradient, dropped, photos)[0].all()
 
 
 def test_corrections_cannot_move_turn_scale_or_tint_the_scene():

@@ -92,7 +92,8 @@ def subject(name):
         nerfjax.load_capture(STREET) if name == "drive" else drive_to_a_wall() if name == "nerf" else photos(DEVICES)
     )
     capture, samples = capture.for_training(), sample_views(capture, 1)
-    config = plan.complete(capture, samples, nerfjax.TrainConfig(), CONFIGS[name]).method_config
+    with mock.patch("nerfjax.scene.camera_model.LEAST_VIEWS", 1):  # So that the poses have gradients to compare.
+        config = plan.complete(capture, samples, nerfjax.TrainConfig(), CONFIGS[name]).method_config
     method = method_of(config)
     if not isinstance(method, SplatMethod):
         params, aux = jax.device_get(method.init(capture, samples, 0))

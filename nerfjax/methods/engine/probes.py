@@ -30,7 +30,8 @@ with_screen_gradient.defvjp(lambda centres, *_: (centres, None), _screen_gradien
 
 def with_blend_gradient(loss: Array, blended: Array, image: Array, photo: Array, mask: Array) -> Array:
     """The loss. `blended` is the image of the zeros, and its gradient becomes 1 and the error at each pixel."""
-    return with_gradient(loss, blended, jax.lax.stop_gradient(jnp.dstack([mask, mask * error(image, photo)])))
+    error = jnp.abs(image - photo).mean(axis=-1)
+    return with_gradient(loss, blended, jax.lax.stop_gradient(jnp.dstack([mask, mask * error])))
 
 
 def with_visibility_gradient(
@@ -60,10 +61,6 @@ def _if_shown_gradient(areas: Array, gradients: tuple[Array, Array]) -> tuple[Ar
 
 
 _if_shown.defvjp(lambda *inputs: (_if_shown(*inputs), inputs[2]), _if_shown_gradient)
-
-
-def error(image: Array, photo: Array) -> Array:
-    return jnp.abs(image - photo).mean(axis=-1)
 
 
 @jax.custom_vjp

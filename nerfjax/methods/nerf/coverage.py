@@ -34,7 +34,6 @@ def _add_camera(views: Array, close: Array, camera: Camera, volume: Volume) -> t
     )
     x, y, z = ((camera.world_from_camera[:3, axis, None, None, None] * offsets).sum(axis=0) for axis in range(3))
     (position, seen), distance = lens.distort(camera, jnp.stack([x, y, z], axis=-1)), jnp.sqrt(x * x + y * y + z * z)
-    on_image = (jnp.abs(position * camera.intrinsics[:2] + camera.intrinsics[2:] - 0.5) < 0.5 + IMAGE_MARGIN).all(
-        axis=-1
-    )
+    position = position * camera.intrinsics[:2] + camera.intrinsics[2:]
+    on_image = (jnp.abs(position - 0.5) < 0.5 + IMAGE_MARGIN).all(axis=-1)
     return views + (seen & (distance > volume.near) & on_image), close | (distance < CLOSE)

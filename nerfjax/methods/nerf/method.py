@@ -1,5 +1,6 @@
 """NeRF as a `Method`."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -71,6 +72,7 @@ class NerfMethod(Method):
     @classmethod
     def complete(cls, config: NerfConfig, footage: Footage) -> NerfConfig:
         is_cut_out = footage.clear_share > CUT_OUT_SHARE
+        config = dataclasses.replace(config, corrections=config.corrections.for_views(footage.views))
         return with_defaults(config, transparent=is_cut_out, on_cpu=jax.default_backend() == "cpu")
 
     def init(self, capture: Capture, samples: Sequence[View], seed: int) -> tuple[Arrays, Arrays]:

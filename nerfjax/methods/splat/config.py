@@ -59,4 +59,4 @@ class SplatConfig:
             object.__setattr__(self, "start_from", str(outputs.as_path(self.start_from, "start_from").absolute()))
         if self.strategy not in ("guided", "mcmc", "classic"):
             raise InputError(f"strategy must be guided, mcmc or classic, not {self.strategy!r}")
-        check_settings(self, "rates", "mcmc", "classic", "corrections")
+        check_settings(self, "rates", "mcmc", "classic")

@@ -71,7 +71,8 @@ class SplatMethod(GaussianMethod):
             start = read_quietly(config.start_from)
             cap, antialiased = max(cap, len(start.gaussians.means)), start.antialiased
         antialiased = antialiased if config.antialiased is None else config.antialiased
-        return dataclasses.replace(config, max_splats=config.max_splats or cap, antialiased=antialiased)
+        cap, corrections = config.max_splats or cap, config.corrections.for_views(footage.views)
+        return dataclasses.replace(config, max_splats=cap, antialiased=antialiased, corrections=corrections)
 
     def make_strategy(self) -> Strategy:
         if self.config.strategy == "classic":
