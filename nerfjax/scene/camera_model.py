@@ -190,16 +190,19 @@ def _rprop(first_steps: np.ndarray, steps: int, photos_a_step: float) -> _Rule:
 
     A photo comes up only some tens of times in a run. That is too few for a fixed rate both to mend a bad pose and to
     leave a good one still. With fewer than `EPOCHS`, there would be no time to take a large step back.
-    Gains that are far off are set right at once, or the harmonics would learn a part of them first.
+    With more, cameras would outrun the scene, and settle on its first, wrong shape. Gains that are far off are set
+    right at once, or the harmonics would learn a part of them first.
     """
+    is_gain = np.arange(COLUMNS) >= GAINS.start
 
     def rule(gradient: Array, memory: Array, count: Array) -> tuple[Array, Array]:
-        first, last = first_steps * min(steps * photos_a_step / len(gradient) / EPOCHS, 1), memory[0]
+        length = steps * photos_a_step / len(gradient) / EPOCHS
+        first, last = first_steps * np.minimum(length, np.where(is_gain, 1, 1 / length)), memory[0]
         most = 3 * first * 0.02 ** (count / steps)
         size = jnp.where(last == 0, first, jnp.abs(last) * jnp.where(gradient * last < 0, GROWTH, SHRINKAGE))
         change = -jnp.sign(gradient) * jnp.clip(size, most / 20, most) * (count >= WARM_UP * steps)
         # The gradient is a mean over devices. With fewer photos than those, several have the same.
-        jump = min(photos_a_step, len(gradient)) * jnp.abs(gradient) * (np.arange(COLUMNS) >= GAINS.start)
+        jump = min(photos_a_step, len(gradient)) * jnp.abs(gradient) * is_gain
         return jnp.sign(change) * jnp.maximum(jnp.abs(change), jump), jnp.where(change == 0, memory, change)
 
     return rule

@@ -112,6 +112,20 @@ def test_a_run_that_is_made_longer_learns_what_a_short_one_dropped():
     assert longer.update(gradient, dropped, photos)[0].all()
 
 
+def test_a_camera_can_turn_no_further_in_a_long_run_than_in_a_short_one():
+    def farthest(steps):
+        optimizer, photos = camera_model.optimizers(CorrectionsConfig(), steps, 1)["photos"], np.zeros((1, COLUMNS))
+
+        def step(_, carry):
+            change, state = optimizer.update(np.full(photos.shape, -1e-9), carry[1], carry[0])
+            return carry[0] + change, state
+
+        return jax.lax.fori_loop(0, steps, step, (photos, optimizer.init(photos)))[0][0, TURN]
+
+    np.testing.assert_allclose(farthest(1000), farthest(100), rtol=0.1)
+    assert farthest(100).min() > np.radians(1)
+
+
 def test_corrections_cannot_move_turn_scale_or_tint_the_scene():
     learned = np.random.default_rng(0).normal(1e-3, 1e-3, (len(RING), COLUMNS))
     found = Viewpoints.of(RING).corrections(learned)
