@@ -7,6 +7,7 @@ There are no matrix products, which a GPU would round to TF32.
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -115,8 +116,16 @@ def limited(value: Array, lowest: Any, highest: Any) -> Array:
     return jnp.where(value < lowest, lowest, jnp.where(value > highest, highest, value))
 
 
+@jax.custom_jvp
 def sigmoid(logit: Array) -> Array:
     return 1 / (1 + jnp.exp(-jnp.maximum(logit, -30.0)))
+
+
+@sigmoid.defjvp
+def _sigmoid_jvp(logits: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """One slope saves registers. As `value * (1 - value)` it would round to zero, and an opaque splat stay so."""
+    (logit,), value = logits, sigmoid(*logits)
+    return value, tangents[0] * jnp.where(logit > -30, jnp.exp(-jnp.maximum(logit, -30.0)) * value * value, 0.0)
 
 
 def sh_basis(direction: Vector, coefficients: int) -> list[Array]:

@@ -14,6 +14,7 @@ from pallas_kernels.case import Case, ops
 from pallas_kernels.composite import CHANNELS_PER_FORWARD_PASS
 from pallas_kernels.composite.segments import Segments, cut
 from pallas_kernels.mlp.cases import random_network
+from pallas_kernels.project.maths import sigmoid
 from tests.kernels import oracles
 from tests.kernels.assembler import ARCHITECTURES, assemble
 from tests.kernels.emulator import emulating
@@ -117,6 +118,13 @@ def test_kernels_become_xlas_custom_calls(lowering):
         with targeting_gpu():
             lowered = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",))
         assert {"pallas": "xla.gpu.ptx", "triton": "xla.gpu.triton"}[lowering] in lowered.as_text()
+
+
+def test_even_an_opaque_splats_opacity_has_its_slope():
+    logits = np.linspace(-29, 40, 70)
+    slopes = jax.vmap(jax.grad(sigmoid))(logits.astype(np.float32))
+    np.testing.assert_allclose(slopes, 0.25 / np.cosh(logits / 2) ** 2, rtol=1e-5)
+    assert jax.grad(sigmoid)(-200.0) == 0
 
 
 def test_the_checks_are_as_awkward_as_their_names_say():
