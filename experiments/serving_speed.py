@@ -22,6 +22,7 @@ from absl import app, flags, logging
 from nerfjax.geometry import poses
 from nerfjax.geometry.trajectory import Trajectory
 from nerfjax.runtime import environment
+from nerfjax.runtime.transfers import through_pinned_memory
 from nerfjax.serving import images
 from nerfjax.serving.protocol import SERVICES, grpc, messages, pose_pair
 from nerfjax.serving.scene import Scene
@@ -100,7 +101,7 @@ def alone(scene: Scene, batch: Any) -> dict[str, list[float]]:
         yield time.perf_counter()
         colors = wait()
         yield time.perf_counter()
-        pixels = np.asarray(colors.rgbx)
+        pixels = through_pinned_memory(colors.rgbx)
         yield time.perf_counter()
         images.jpeg(pixels, images.USUAL_QUALITY)
         yield time.perf_counter()

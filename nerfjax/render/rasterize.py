@@ -77,4 +77,6 @@ def _relative(snapshot: Snapshot, viewpoint: Viewpoint) -> View:
         return View(*viewpoint)
     nodes, blocks = jax.tree.map(jnp.asarray, snapshot.nodes), snapshot.pool.nodes
     node_from_sensor, twists = nodes.relative(world_from_sensor, twist)
-    return View(node_from_sensor[blocks], calibration, twists[blocks], nodes.shown[blocks])
+    # Knowing the order, XLA sums a node's gradients before its atomic adds.
+    pose, twists, shown = (x.at[blocks].get(indices_are_sorted=True) for x in (node_from_sensor, twists, nodes.shown))
+    return View(pose, calibration, twists, shown)

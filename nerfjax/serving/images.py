@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from nerfjax.runtime.errors import InputError
+from nerfjax.runtime.transfers import through_pinned_memory
 from nerfjax.serving.protocol import Refusal
 from nerfjax.simulation.sensing import Colors
 
@@ -25,13 +26,13 @@ def encoder(image_format: str, quality: float) -> Callable[[Colors], bytes]:
     """It copies from the device only the layout that it needs."""
     match image_format:
         case "JPEG" if 0 <= quality <= 100:
-            return lambda colors: jpeg(np.asarray(colors.rgbx), round(quality or USUAL_QUALITY))
+            return lambda colors: jpeg(through_pinned_memory(colors.rgbx), round(quality or USUAL_QUALITY))
         case "JPEG":
             raise InputError(f"image_quality must be from 1 to 100, or 0 for {USUAL_QUALITY}; not {quality:g}")
         case "PNG":
-            return lambda colors: png(np.asarray(colors.rgbx))
+            return lambda colors: png(through_pinned_memory(colors.rgbx))
         case "RGB_UINT8_PLANAR":
-            return lambda colors: np.asarray(colors.planes).tobytes()
+            return lambda colors: through_pinned_memory(colors.planes).tobytes()
     status = "INVALID_ARGUMENT" if image_format == "UNDEFINED" else "UNIMPLEMENTED"
     raise Refusal(status, f"image_format must be PNG, JPEG or RGB_UINT8_PLANAR, not {image_format}")
 
