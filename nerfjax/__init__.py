@@ -1,6 +1,7 @@
 """Posed photos to 3D scenes in JAX. The names below are the public API; docs/api.md shows them in use."""
 
 import importlib
+import time
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from nerfjax.training.train import train as train
 
 __version__ = "0.1.0"
+IMPORTED_AT = time.time()
 
 # Imported on first use, so that `nerfjax --help` does not wait for JAX.
 _MODULES = {

@@ -22,7 +22,7 @@ from absl import flags as absl_flags
 from absl import logging as absl_logging
 
 import nerfjax
-from nerfjax.cli import importing
+from nerfjax.cli import importing, process
 from nerfjax.cli.parsing import did_you_mean, is_required, parse, presets, value_of, with_flagfiles_first
 from nerfjax.runtime.errors import InputError, cause_and_fix
 
@@ -60,9 +60,14 @@ _OUT_OF_MEMORY = (
 def main(argv: Sequence[str] | None = None) -> None:
     """Runs `nerfjax` on `argv`, the arguments after the program's name. Raises SystemExit on failure."""
     _hide_orbax_tracebacks()
+    process.is_ours = argv is None and sys.argv[1:2] == ["train"]
     try:
+        if process.is_ours and _HELP_FLAGS.isdisjoint(sys.argv):
+            process.start_driver()
         with _logging_to_stderr():
             _dispatch(list(sys.argv[1:] if argv is None else argv))
+        if process.is_ours:
+            process.leave()
     except KeyboardInterrupt:
         try:
             _exit("interrupted.", _EXIT_INTERRUPTED)

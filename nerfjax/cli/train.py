@@ -5,17 +5,20 @@ import functools
 import zlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+import jax
 from absl import flags as absl_flags
 
 from nerfjax import methods
-from nerfjax.cli import common, config_flags, importing
+from nerfjax.cli import common, config_flags, importing, process
 from nerfjax.cli.poses import showing_progress
 from nerfjax.data.capture import Capture
 from nerfjax.data.load import find_unposed, load_capture
 from nerfjax.data.posing.poses import kept_poses
 from nerfjax.profiling.capture.window import Window, WindowConfig
 from nerfjax.runtime import cluster, environment
+from nerfjax.runtime.environment import programs
 from nerfjax.runtime.errors import InputError
 from nerfjax.training import plan
 from nerfjax.training.checkpoint import Checkpoints
@@ -25,7 +28,6 @@ from nerfjax.training.run import Run
 from nerfjax.training.train import train
 from nerfjax.training.trainer import Trainer
 from nerfjax.viewer.server import serving
-from nerfjax.viewer.viewer import train_in_view
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -53,11 +55,14 @@ def run(flags: absl_flags.FlagValues) -> None:
     if not flags.view:
         common.warn_if_given(flags, "host|port", "without --view")
     posed = _pose_if_needed(flags)  # before the processes join, since they would not wait so long for each other
+    if flags["import"].value or flags.view or processes.size > 1:
+        process.is_ours = False
+    scores: dict[str, Any] = {}
     with cluster.joining(processes):
         cluster.check_alike(data=posed and zlib.crc32((posed / "sparse/0/images.bin").read_bytes()))
-        trained, capture = _train(flags, posed or flags.data)
+        trained, capture = _train(flags, posed or flags.data, scores)
     if processes.number == 0:
-        common.print_scores(trained.evaluate(capture), trained.folder)
+        common.print_scores(scores or trained.evaluate(capture), trained.folder)
 
 
 def _pose_if_needed(flags: absl_flags.FlagValues) -> Path | None:
@@ -79,7 +84,8 @@ def _pose_if_needed(flags: absl_flags.FlagValues) -> Path | None:
         return kept_poses(unposed, report)
 
 
-def _train(flags: absl_flags.FlagValues, data: str | Path | None) -> tuple[Run, Capture]:
+def _train(flags: absl_flags.FlagValues, data: str | Path | None, scores: dict[str, Any]) -> tuple[Run, Capture]:
+    """Fills `scores` too, unless other processes would have to wait for that."""
     with cluster.together():
         window = Window.requested(config_flags.parse(flags, WindowConfig, "window"))
         if window and flags.view:
@@ -89,7 +95,10 @@ def _train(flags: absl_flags.FlagValues, data: str | Path | None) -> tuple[Run, 
         config = config_flags.parse(flags, TrainConfig)
         choose_implementation(config.implementation)  # It is refused before a capture is read, which can take long.
 
-        environment.enable_compilation_cache()
+        cache = environment.enable_compilation_cache()
+        process.is_ours &= not window
+        if process.is_ours and jax.default_backend() == "gpu" and jax.config.values["jax_enable_compilation_cache"]:
+            programs.enable(cache)
         source = data or (earlier and earlier.find_data()) or "demo"
         goes_on = Checkpoints(out.expanduser()).latest() is not None
         capture = earlier.load_capture(source) if earlier and goes_on else load_capture(source)
@@ -110,8 +119,13 @@ def _train(flags: absl_flags.FlagValues, data: str | Path | None) -> tuple[Run, 
     given = {name for name in flags if flags[name].present}
     with contextlib.ExitStack() as stack:
         if flags.view:
+            from nerfjax.viewer.viewer import train_in_view  # It takes a while to import.
+
             on_start = functools.partial(train_in_view, stack.enter_context(serving(flags.host, flags.port)), out)
-        trained = train(capture, out, config, method_config, resume=resume, on_start=on_start, explicit=given)
+        on_end = (lambda run: scores.update(run.evaluate(capture))) if cluster.is_alone() and not window else None
+        trained = train(
+            capture, out, config, method_config, resume=resume, on_start=on_start, on_end=on_end, explicit=given
+        )
     if watch and not watch.was_reached:
         raise InputError(
             f"{out}: this run is finished, so no step is left to profile. Train into a new --out, or resume a "

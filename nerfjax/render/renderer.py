@@ -1,5 +1,6 @@
 """Owns the buffer that views are drawn through, and grows it. All rendering outside a training step comes here."""
 
+import threading
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -27,6 +28,13 @@ class GrowingRenderer:
     def show(self, scene: Any) -> None:
         """Another scene of the same shapes compiles nothing."""
         self._scene = jax.device_put(scene)
+
+    def reserve(self, capacity: int) -> None:
+        self._capacity = max(self._capacity, capacity_for(capacity))
+
+    def compile(self, scene: Any, sensor: Any, capacity: int) -> None:
+        """Ahead of the first view, and for a scene of which only the shapes are known."""
+        self._render.lower(scene, sensor, capacity_for(capacity)).compile()
 
     def __call__(self, sensor: Any) -> Any:
         return self.start(sensor)()
@@ -61,3 +69,15 @@ class AnySizeRenderer(GrowingRenderer):
             return result
         area = middle((sensor.height, sensor.width), (padded.height, padded.width))
         return jax.tree.map(lambda x: np.asarray(x)[area] if x.ndim else x, result)  # NumPy compiles nothing.
+
+
+def one_at_a_time(render: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """For several threads to call. The device then holds one view's buffers, and the result is on the host."""
+    turn = threading.Lock()
+
+    def render_in_turn(sensor: Any) -> Any:
+        with turn:
+            result = render(sensor)
+        return jax.device_get(result)
+
+    return render_in_turn

@@ -6,22 +6,23 @@ Arrays are read back to the host, whole and in their first order, so any devices
 import contextlib
 import dataclasses
 import fcntl
+import importlib
 import os
 import re
 import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
 from nerfjax.method import Arrays, Method, TrainState
-from nerfjax.runtime import cluster, outputs, sharding, trees
+from nerfjax.runtime import cluster, outputs, sharding, threads, trees
 from nerfjax.runtime.errors import InputError, cause_and_fix
 from nerfjax.tracing import Stage, stage
 from nerfjax.training.record import FORMAT_VERSION, check_format_version
@@ -69,13 +70,12 @@ class Checkpoints:
             state = sharding.collect(state)
             if jax.default_backend() == "cpu":  # There it shares memory with the state, which the next step overwrites.
                 state = jax.tree.map(lambda x: x.copy(), state)
-        writer = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
-        self._writing = writer.submit(self._write, state, history)
-        writer.shutdown(wait=False)
+        self._writing = threads.started("checkpoint", threads.giving_way()(self._write), state, history)
 
     def wait(self) -> None:
-        writing, self._writing = self._writing, None
-        if writing:
+        if writing := self._writing:
+            writing.exception()  # If a signal cuts this short, the next call must wait again.
+            self._writing = None
             writing.result()
 
     def history(self) -> History:
@@ -101,18 +101,18 @@ class Checkpoints:
 
     def _write(self, state: TrainState, history: History) -> None:
         opt_state = {_name(path): x for path, x in jax.tree.leaves_with_path(state.opt_state, _is_sharded)}
-        items = _Items(
-            history=ocp.args.JsonSave({"format_version": FORMAT_VERSION, **dataclasses.asdict(history)}),
-            model=ocp.args.PyTreeSave({"params": trees.as_dicts(state.params), "aux": trees.as_dicts(state.aux)}),
-            optimizer=ocp.args.PyTreeSave({"step": state.step, "opt_state": opt_state, "key": state.key}),
-        )
+        items = {
+            "history": {"format_version": FORMAT_VERSION, **dataclasses.asdict(history)},
+            "model": {"params": trees.as_dicts(state.params), "aux": trees.as_dicts(state.aux)},
+            "optimizer": {"step": state.step, "opt_state": opt_state, "key": state.key},
+        }
         path, unread = self._folder / str(history.step), f"{history.step}.orbax-unread"
         with cluster.together(), outputs.writing(self._folder):
             self._folder.mkdir(exist_ok=True)
             self._remove_all_but(self.latest())
         with self._as_orbax_needs() as folder:
             with self._failing_cleanly(path):
-                ocp.Checkpointer(_PatientHandler()).save(folder / unread, items)
+                orbax_files().write(folder / unread, **items)
             with cluster.together(), self._failing_cleanly(path):
                 if cluster.is_leader():
                     for item in items:
@@ -202,30 +202,14 @@ def _model_of(method: Method, saved: Arrays) -> tuple[Any, Any]:
     return params, aux
 
 
-class _PatientHandler(ocp.CompositeCheckpointHandler):
-    """Orbax raises when one item fails, while others still write. They would put back what we then clear away."""
-
-    async def async_save(self, *arguments: Any, **options: Any) -> None:
-        with contextlib.ExitStack() as waiting:
-            for commit in await super().async_save(*arguments, **options) or ():
-                waiting.callback(commit.result)
-
-
-@ocp.args.register_with_handler(_PatientHandler, for_save=True, for_restore=True)
-class _Items(ocp.args.Composite):
-    """Orbax takes a handler only if it has arguments of its own."""
+def orbax_files() -> ModuleType:
+    return importlib.import_module("nerfjax.training.orbax_files")
 
 
 def _read(path: Path, item: str) -> Any:
-    """Each process reads by itself, and waits for no other."""
-    process = jax.process_index()
-    options = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
+    saved = orbax_files().read(path, item)
     if item == "history":
-        return ocp.JsonCheckpointHandler(multiprocessing_options=options).restore(path / item)
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=options)
-    checkpointer = ocp.Checkpointer(handler, multiprocessing_options=options)
-    on_host = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), handler.metadata(path / item).tree)
-    saved = checkpointer.restore(path / item, ocp.args.PyTreeRestore(restore_args=on_host))
+        return saved
     return jax.tree.map(
         lambda x: sharding.deinterleave(x["dealt"], int(x["hands"])) if _is_sharded(x) else x,
         saved,

@@ -4,7 +4,8 @@ import collections
 import contextlib
 import math
 import statistics
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from PIL import Image
 from nerfjax import losses, metrics
 from nerfjax.data.capture import Capture, Frame
 from nerfjax.data.formats.json_file import read_json
-from nerfjax.data.media.images import View, image_size, load_view, load_views
+from nerfjax.data.media.images import THREADS, View, image_size, load_view
 from nerfjax.data.media.pictures import picture_names, picture_writer
 from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.lens import is_ideal
@@ -23,8 +24,8 @@ from nerfjax.geometry.padding import padded_image
 from nerfjax.geometry.up import Up, upright_turns
 from nerfjax.lpips import Lpips
 from nerfjax.method import Rendering
-from nerfjax.runtime import outputs
-from nerfjax.runtime.capacity import ImageSizes
+from nerfjax.runtime import outputs, threads
+from nerfjax.runtime.capacity import EXACT_IMAGE_SIZES, ImageSizes
 from nerfjax.runtime.environment import UNTUNED
 from nerfjax.runtime.errors import InputError
 from nerfjax.tracing import Stage, stage
@@ -33,6 +34,8 @@ from nerfjax.training.config import BACKGROUNDS, TrainConfig
 METRICS, PICTURES = "metrics.json", "pictures"
 _SCORES = {"psnr": metrics.psnr, "ssim": metrics.ssim, "psnr_color_aligned": metrics.psnr_color_aligned}
 _PICTURES_COMPARED = 8
+_PIXELS_AT_ONCE = 2**23
+_DEVICE = threading.Lock()
 _ANOTHER_PHOTO = 0.02  # as a mean difference; decoders and resizers differ by a tenth of that
 
 Draw = Callable[[Frame, np.ndarray, np.ndarray], object]
@@ -48,25 +51,33 @@ def score_views(
     *,
     undistorted: bool = False,
     lpips: Lpips | None = None,
+    decoded: Sequence[View] = (),
 ) -> dict[str, Any]:
-    """Means are None where no view has a score."""
+    """Means are None where no view has a score. Several threads call `render`. `decoded` are the first views."""
     frames, downscale = capture.held_out_frames, config.downscale
+    cameras, sizes = [frame.camera.downscaled(downscale) for frame in frames], ImageSizes()
+
+    def score(index: int) -> tuple[Any, ...]:
+        view = decoded[index] if index < len(decoded) else load_view(frames[index], downscale, not undistorted)
+        # A NaN counts as black, as in the picture; left in, it would drop its view from the mean.
+        image, target = np.nan_to_num(render(view.camera).rgb), _target(view, config)
+        mask = np.ones(target.shape[:2], bool) if view.mask is None else view.mask
+        within = {region: mask & area for region, area in regions(view.camera).items()}
+        apart = {region: [_scores(sizes, image, target, x)] if x.any() else [] for region, x in within.items()}
+        return image, target, mask, _scores(sizes, image, target, mask), apart
+
     per_view: list[dict[str, Any]] = []
     by_region: dict[str, list[dict[str, Any]]] = collections.defaultdict(list)
-    sizes = ImageSizes()
-    with stage(Stage.EVALUATE):
-        for frame, view in zip(frames, load_views(frames, downscale, keep_lens=not undistorted), strict=True):
-            # A NaN counts as black, as in the picture; left in, it would drop its view from the mean.
-            image, target = np.nan_to_num(render(view.camera).rgb), _target(view, config)
-            mask = np.ones(target.shape[:2], bool) if view.mask is None else view.mask
-            per_view.append({"image": frame.name} | _scores(sizes, image, target, mask))
+    scored = threads.mapped("score", score, range(len(frames)), _threads_for(cameras))
+    with stage(Stage.EVALUATE), contextlib.closing(scored):
+        for frame, (image, target, mask, scores, of_regions) in zip(frames, scored, strict=True):
+            per_view.append({"image": frame.name} | scores)
             if lpips:  # Unpadded, since padding would change it.
                 per_view[-1]["lpips"] = _number(lpips(image, target, mask))
-            for region, within in regions(view.camera).items():
-                by_region[region] += [_scores(sizes, image, target, mask & within)] if (mask & within).any() else []
+            for region, scores in of_regions.items():
+                by_region[region] += scores
             draw(frame, target, image)
 
-    cameras = [frame.camera.downscaled(downscale) for frame in frames]
     protocol = {
         "split": "held-out",
         "downscale": downscale,
@@ -83,6 +94,11 @@ def score_views(
     if lpips:
         protocol["lpips"] = "version 0.1 on VGG-16, from images scaled to [-1, 1]"
     return _means(per_view) | perceptual | apart | {"protocol": protocol, "per_view": per_view}
+
+
+def compile_scores(width: int, height: int) -> None:
+    image = jax.ShapeDtypeStruct((height, width, 3), np.float32)
+    _all_scores.lower(image, image, jax.ShapeDtypeStruct((height, width), bool)).compile()
 
 
 @contextlib.contextmanager
@@ -124,6 +140,13 @@ def difference_from_scored(capture: Capture, config: TrainConfig, run: Path) -> 
     return None
 
 
+def _threads_for(cameras: Sequence[Camera]) -> int:
+    """Which of many sizes are padded goes by the order in which they come, and that must repeat."""
+    sizes = {(camera.width, camera.height) for camera in cameras}
+    fitting = _PIXELS_AT_ONCE // max(map(math.prod, sizes), default=1)
+    return max(1, min(THREADS, fitting)) if len(sizes) <= EXACT_IMAGE_SIZES else 1
+
+
 def _picture_names(capture: Capture) -> dict[str, str]:
     frames = [frame.name for frame in capture.held_out_frames]
     return dict(zip(frames, picture_names(frames), strict=True))
@@ -148,7 +171,9 @@ def _target(view: View, config: TrainConfig) -> np.ndarray:
 
 def _scores(sizes: ImageSizes, image: np.ndarray, target: np.ndarray, mask: np.ndarray) -> dict[str, float | None]:
     size = sizes.holding(mask.shape[1], mask.shape[0])
-    scores = jax.device_get(_all_scores(*(padded_image(x, *size) for x in (image, target, mask))))
+    padded = [padded_image(x, *size) for x in (image, target, mask)]
+    with _DEVICE:
+        scores = jax.device_get(_all_scores(*padded))
     return {name: _number(score) for name, score in zip(_SCORES, scores, strict=True)}
 
 

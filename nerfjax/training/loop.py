@@ -8,7 +8,7 @@ import jax
 
 from nerfjax.data.feeds import Feeds
 from nerfjax.method import TrainState
-from nerfjax.runtime import sharding
+from nerfjax.runtime import sharding, threads
 from nerfjax.runtime.errors import InputError
 from nerfjax.tracing import Stage, stage
 from nerfjax.training.step import Report, Tally
@@ -38,16 +38,19 @@ def advance(
     queued = done = int(state.step)
     unread: list[tuple[Report, Any]] = []
     while unread or (done < until and not stop.is_set()):
-        while len(unread) < 2 and queued < until and not stop.is_set():
-            for step in range(queued, queued := min(queued + POLL_EVERY, until)):
-                state, report = stepper(step, state, tally, feed.views(step))
-                tally = report.tally
-            unread.append(jax.copy_to_host_async((report, stop.vote())))
+        with threads.right_of_way():
+            while len(unread) < 2 and queued < until and not stop.is_set():
+                for step in range(queued, queued := min(queued + POLL_EVERY, until)):
+                    state, report = stepper(step, state, tally, feed.views(step))
+                    tally = report.tally
+                unread.append(jax.copy_to_host_async((report, stop.vote())))
         if not unread:
             break
 
         with stage(Stage.POLL):
-            report, vote = jax.device_get(unread.pop(0))
+            unread[0][0].step.block_until_ready()  # Only now may other threads have Python's lock.
+            with threads.right_of_way():
+                report, vote = jax.device_get(unread.pop(0))
         stop.agreed = stop.agreed or int(vote)
         done, demand = int(report.step), int(report.tally.peak_demand)
         if demand > stepper.capacity:
@@ -60,6 +63,7 @@ def advance(
                 "finite. Any checkpoint is intact. Lower the learning rates, or check the poses"
             )
         else:
-            stepper.anticipate(demand)
-            on_report(report)
+            with threads.right_of_way():
+                stepper.anticipate(demand)
+                on_report(report)
     return jax.block_until_ready((state, tally))

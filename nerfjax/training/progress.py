@@ -55,12 +55,16 @@ class Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         if not self._bar.disable:
             self._bar.stop()
         if self._log:
             self._log.close()
         if self._curves:
             self._curves.close()
+        self._bar.disable, self._log, self._curves = True, None, None
 
     @property
     def seconds(self) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 from nerfjax.data.capture import Capture
 from nerfjax.data.formats.kitti.cameras import with_recorded_centre
 from nerfjax.data.formats.kitti.clock import camera_on_recorded_clock
+from nerfjax.data.media.images import View
 from nerfjax.gaussians.export import export_splats
 from nerfjax.gaussians.files import checked_up
 from nerfjax.gaussians.formats.spz import SpzAxes
@@ -20,11 +21,12 @@ from nerfjax.geometry.camera import Camera
 from nerfjax.geometry.up import Up
 from nerfjax.lpips import Lpips
 from nerfjax.method import Render, Rendering
-from nerfjax.render.renderer import AnySizeRenderer
+from nerfjax.render.renderer import AnySizeRenderer, one_at_a_time
 from nerfjax.runtime import environment, outputs
 from nerfjax.runtime.errors import InputError
-from nerfjax.training.checkpoint import Checkpoints
+from nerfjax.training.checkpoint import Checkpoints, History
 from nerfjax.training.evaluate import METRICS, PICTURES, drawing, score_views
+from nerfjax.training.held_out import HeldOut
 from nerfjax.training.record import CAMERAS, CAPTURE, RECORD, Record
 from pallas_kernels.dispatch import Implementation
 
@@ -142,20 +144,29 @@ class Run:
         network = None if lpips is False else Lpips.load(None if lpips is True else outputs.as_path(lpips, "lpips"))
         if not isinstance(capture, Capture):
             capture = self._record.load_capture(capture)
-        capture, config = self._record.recognise(capture, self.folder), self._record.config
+        (capture, decoded), config = self._recognised(capture), self._record.config
+        self._photographer  # noqa: B018  Several threads will use it, and each would make its own.
         regions = functools.partial(self._method.regions, capture)
         how = {"implementation": self._method.setup.implementation, "device": environment.device_name()}
         # Neither is replaced until both are written.
         with outputs.file(self.folder / METRICS) as partial, drawing(capture, config, self.up, self.folder) as draw:
-            render = functools.partial(self.render, as_photo=True)
+            render, undistorted = functools.partial(self.render, as_photo=True), self._record.undistorted
             scores = score_views(
-                render, capture, config, draw, regions, undistorted=self._record.undistorted, lpips=network
+                render, capture, config, draw, regions, undistorted=undistorted, lpips=network, decoded=decoded
             )
             more = self._method.more_scores(*self._model, capture, self.render, config.downscale)
             metrics = dataclasses.asdict(self._history) | how | more | scores
             with outputs.writing(self.folder / METRICS):
                 partial.write_text(outputs.json_text(metrics))
+            self._wait_until_saved()
         return metrics
+
+    def _recognised(self, capture: Capture) -> tuple[Capture, Sequence[View]]:
+        """With any of its held-out views that are decoded already."""
+        return self._record.recognise(capture, self.folder), ()
+
+    def _wait_until_saved(self) -> None:
+        pass
 
     @functools.cached_property
     def _renderer(self) -> AnySizeRenderer:
@@ -163,7 +174,7 @@ class Run:
 
     @functools.cached_property
     def _photographer(self) -> Render:
-        return self._method.photographer(*self._model, self._renderer)
+        return self._method.photographer(*self._model, one_at_a_time(self._renderer))
 
     @functools.cached_property
     def _channel_renderer(self) -> AnySizeRenderer:
@@ -178,3 +189,29 @@ class Run:
             recorded = self._record.training_cameras
             camera = with_recorded_centre(camera_on_recorded_clock(camera, recorded), recorded)
         return self._record.normalization.camera(camera)
+
+
+class JustTrained(Run):
+    """A run from memory, to be scored while its checkpoint is written. `given` is the capture that `train` got."""
+
+    def __init__(
+        self, folder: Path, history: History, model: Any, held_out: HeldOut, given: Capture, checkpoints: Checkpoints
+    ) -> None:
+        self.folder, self._record, self._method = folder, held_out.record, held_out.method
+        self._history, self._model = history, model
+        self._held_out, self._given, self._checkpoints = held_out, given, checkpoints
+
+    @functools.cached_property
+    def _renderer(self) -> AnySizeRenderer:
+        self._held_out.wait()
+        renderer = self._held_out.renderer
+        renderer.reserve(self._history.capacity)
+        renderer.show(self._model)
+        return renderer
+
+    def _recognised(self, capture: Capture) -> tuple[Capture, Sequence[View]]:
+        held_out = self._held_out
+        return (held_out.capture, held_out.decoded) if capture is self._given else super()._recognised(capture)
+
+    def _wait_until_saved(self) -> None:
+        self._checkpoints.wait()

@@ -1,6 +1,7 @@
 """Compiles the step for the mesh, and again whenever its buffer must grow."""
 
 import functools
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -11,15 +12,16 @@ from jax.sharding import Mesh, NamedSharding
 
 from nerfjax.data.feed import Views
 from nerfjax.method import Method, TrainState
-from nerfjax.runtime import environment, sharding
+from nerfjax.runtime import environment, sharding, threads
 from nerfjax.runtime.capacity import capacity_for
+from nerfjax.runtime.environment import programs
 from nerfjax.tracing import Stage, stage
 from nerfjax.training.state import layout
 from nerfjax.training.step import Report, Tally, refine_step, train_step
 from pallas_kernels.backend import wait_for_assembly
 
-PREPARE_GROWTH_AT = 0.85
-"""When the buffer is this full, the step for the next size starts compiling in the background."""
+PREPARE_GROWTH_AT, PREPARE_GROWTH_ON_CPU_AT = 0.6, 0.85
+"""When the buffer is this full, the next size's step starts compiling. On a CPU, that takes cores from training."""
 ARRAY_BY_ARRAY = {"xla_disable_hlo_passes": "multi_output_fusion"}
 """Fused into one kernel, the arrays that a refinement reorders would all need their scratch copies at once."""
 
@@ -31,12 +33,12 @@ class Stepper:
         self.mesh = sharding.mesh(method.setup.devices)
         self._method, self._refine_steps = method, method.refine_steps()
         self._shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (state, views))
-        self._compiler = ThreadPoolExecutor(2, thread_name_prefix="compile")
-        self._steps: dict[int, Future[jax.stages.Compiled]] = {}
+        self._unwanted, self._grower = threading.Event(), ThreadPoolExecutor(1, thread_name_prefix="grow")
+        self._prepare_at = PREPARE_GROWTH_ON_CPU_AT if jax.default_backend() == "cpu" else PREPARE_GROWTH_AT
+        self.on_growth: Callable[[int], None] = lambda capacity: None
         with stage(Stage.COMPILE):  # Tracing holds Python's lock, and XLA does not. So the longer goes first.
-            first = lower_step(method, self.mesh, capacity_for(capacity), *self._shapes)
-            self._steps[capacity_for(capacity)] = self._compiler.submit(_compiled, first)
-            self._refine = _compiled(lower_refinement(method, self.mesh, state))
+            self._steps = {capacity_for(capacity): self._start_step(capacity_for(capacity))}
+            self._refine = self._start("refine", lambda: lower_refinement(method, self.mesh, self._shapes[0])).result()
         self.grow(capacity)
 
     def __call__(self, step: int, state: TrainState, tally: Tally, views: Views) -> tuple[TrainState, Report]:
@@ -56,27 +58,45 @@ class Stepper:
         self.capacity = capacity_for(demand)
         self._device_capacity = sharding.place(np.int32(self.capacity), self.mesh)
         with stage(Stage.COMPILE):
-            self._step = self._start_compiling(self.capacity).result()
+            self._step = self._step_for(self.capacity).result()
+        self.on_growth(self.capacity)
 
     def anticipate(self, demand: int) -> None:
-        if demand > PREPARE_GROWTH_AT * self.capacity:
-            self._start_compiling(capacity_for(self.capacity + 1))
+        if demand > self._prepare_at * self.capacity:
+            self._step_for(capacity_for(self.capacity + 1))
 
     def close(self) -> None:
-        self._compiler.shutdown(wait=False, cancel_futures=True)
+        self._unwanted.set()
+        self._grower.shutdown(wait=False, cancel_futures=True)
 
-    def _start_compiling(self, capacity: int) -> Future[jax.stages.Compiled]:
+    def _step_for(self, capacity: int) -> Future[jax.stages.Compiled]:
+        def compile_step() -> jax.stages.Compiled:
+            with threads.giving_way(self._unwanted):
+                return self._start_step(capacity).result()
+
         if capacity not in self._steps:
-            lower = functools.partial(lower_step, self._method, self.mesh, capacity, *self._shapes)
-            self._steps[capacity] = self._compiler.submit(lambda: _compiled(lower()))
+            self._steps[capacity] = self._grower.submit(compile_step)
         return self._steps[capacity]
 
+    def _start_step(self, capacity: int) -> Future[jax.stages.Compiled]:
+        return self._start(f"step {capacity}", lambda: lower_step(self._method, self.mesh, capacity, *self._shapes))
 
-def _compiled(program: jax.stages.Lowered) -> jax.stages.Compiled:
-    """The driver assembles kernels in the background, and that must not count as training."""
-    compiled = program.compile()
-    wait_for_assembly()
-    return compiled
+    def _start(self, name: str, lower: Callable[[], jax.stages.Lowered]) -> Future[jax.stages.Compiled]:
+        """Traces in this thread, unless an earlier run has left the program, and compiles in another."""
+        method, device = self._method, self.mesh.devices[0]
+        description = repr((name, method.name, method.config, method.setup, jax.tree.flatten(self._shapes)))
+        if self.mesh.size == 1 and (found := programs.load(description, device)):
+            (loaded := Future[jax.stages.Compiled]()).set_result(found)
+            return loaded
+
+        def compile_program(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+            compiled = lowered.compile()
+            if self.mesh.size == 1:
+                programs.save(description, device, compiled)
+            wait_for_assembly()  # The driver assembles kernels in the background, and that must not count as training.
+            return compiled
+
+        return threads.started("compile", compile_program, lower())
 
 
 def lower_step(method: Method, mesh: Mesh, capacity: int, state: TrainState, views: Views) -> jax.stages.Lowered:

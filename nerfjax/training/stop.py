@@ -14,11 +14,17 @@ from jax.sharding import Mesh, NamedSharding
 from nerfjax.runtime import sharding
 
 
+class _Signalled(BaseException):
+    """Unwinds to `deferring_signals`."""
+
+
 class Stop:
     """A signal reaches each process at another moment, or only one. So several vote, on the devices, between steps."""
 
     def __init__(self, mesh: Mesh) -> None:
         self.received = self.agreed = 0
+        self.is_urgent = False
+        """Whether a signal cuts short what the block is doing. What it does on its way out is still done."""
         self._mesh = mesh
         self._count = jax.jit(jnp.max, out_shardings=NamedSharding(mesh, sharding.SAME))
 
@@ -48,11 +54,14 @@ def deferring_signals(mesh: Mesh) -> Iterator[Stop]:
     def defer(number: int, _: object) -> None:
         stop.received = number
         restore()
+        if stop.is_urgent:
+            raise _Signalled
 
     heeded = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) not in (signal.SIG_IGN, None)]
     previous = {number: signal.signal(number, defer) for number in heeded}
     try:
-        yield stop
+        with contextlib.suppress(_Signalled):
+            yield stop
     finally:
         restore()
     if number := stop.received or stop.agreed:

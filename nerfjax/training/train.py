@@ -7,6 +7,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from nerfjax.data.capture import Capture
 from nerfjax.data.feed import sample_views
 from nerfjax.data.media.images import View
 from nerfjax.data.plausibility import doubts
-from nerfjax.runtime import cluster, environment, outputs, sharding
+from nerfjax.runtime import cluster, environment, outputs, sharding, threads
 from nerfjax.runtime.errors import InputError
 from nerfjax.training import plan
 from nerfjax.training.checkpoint import Checkpoints, History
@@ -34,6 +35,7 @@ class _Start(NamedTuple):
     samples: Sequence[View]
     record: Record
     history: History
+    fingerprint: Future[Fingerprint] | None = None
 
 
 def train(
@@ -45,6 +47,7 @@ def train(
     resume: bool = False,
     show_progress: bool = True,
     on_start: Callable[[Trainer], None] | None = None,
+    on_end: Callable[[Run], object] | None = None,
     explicit: Collection[str] = (),
 ) -> Run:
     """Trains on the capture's training frames, and returns the run saved in `out`.
@@ -58,6 +61,8 @@ def train(
         resume: go on from the last checkpoint in `out`, if it has one. Settings that are left at their
             defaults are those the run was begun with.
         on_start: gets the compiled trainer before its first step, and may take it part of the way.
+        on_end: gets the run once it has trained, while its last checkpoint is written. It is the quickest place
+            to `evaluate`, for which training has then prepared.
         explicit: settings that are meant even at their defaults, named as flags are: "seed", "splat.sh_degree".
     """
     began, folder, config = time.perf_counter(), outputs.as_path(out, "out"), config or TrainConfig()
@@ -68,7 +73,7 @@ def train(
         logger.warning(doubt)
     cluster.check_alike(out=str(folder.resolve()), data=[frame.name for frame in capture.training_frames])
     with contextlib.ExitStack() as stack:
-        start = None
+        start, run = None, None
         with cluster.together():
             choose_implementation(config.implementation)
             sharding.mesh(config.devices)
@@ -79,10 +84,18 @@ def train(
             start = _as_the_leader(start, capture, folder)
         if start:
             with start_training(*start, folder, began, show_progress) as trainer:
+                if on_end:
+                    trainer.prepare_scoring()
                 if on_start:
                     on_start(trainer)
                 trainer.run_to(trainer.total)
-    return Run(folder, implementation=config.implementation)
+                if on_end and not trainer.stop.is_set():
+                    run, trainer.stop.is_urgent = trainer.finish(folder, capture), True
+                    try:
+                        on_end(run)
+                    finally:
+                        trainer.stop.is_urgent = False
+    return run or Run(folder, implementation=config.implementation)
 
 
 def _prepare(
@@ -112,11 +125,10 @@ def _prepare(
     plan.check_frames(capture, config)
     method_config = method_config or methods.default_for(capture).config_type()
     samples = sample_views(capture, config.downscale, methods.configured_by(method_config).handles_lenses)
+    fingerprint = threads.started("fingerprint", Fingerprint.of, capture, begun.fingerprint if begun else None)
     record = plan.complete(capture, samples, config, method_config)
-    fingerprint = Fingerprint.of(capture, begun.fingerprint if begun else None)
     kept = {name: getattr(begun or record, name) for name in ("first_format", "undistorted")}
-    record = dataclasses.replace(record, fingerprint=fingerprint, **kept)
-    return _Start(capture, samples, record, history)
+    return _Start(capture, samples, dataclasses.replace(record, **kept), history, fingerprint)
 
 
 def _as_the_leader(start: _Start | None, capture: Capture, folder: Path) -> _Start | None:

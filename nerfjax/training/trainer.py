@@ -8,6 +8,7 @@ import json
 import logging
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,16 @@ from nerfjax.data.feed import Feed
 from nerfjax.data.feeds import Feeds
 from nerfjax.data.media.images import View
 from nerfjax.method import Method, Setup, TrainState
-from nerfjax.runtime import cluster, environment, outputs, sharding, trees
+from nerfjax.runtime import cluster, environment, outputs, sharding, threads, trees
 from nerfjax.runtime.errors import InputError
-from nerfjax.training.checkpoint import Checkpoints, History
+from nerfjax.training.checkpoint import Checkpoints, History, orbax_files
 from nerfjax.training.config import TrainConfig
+from nerfjax.training.fingerprint import Fingerprint
+from nerfjax.training.held_out import HeldOut
 from nerfjax.training.loop import advance
 from nerfjax.training.progress import Progress
 from nerfjax.training.record import RECORD, Record
+from nerfjax.training.run import JustTrained, Run
 from nerfjax.training.state import initial_state
 from nerfjax.training.step import Tally
 from nerfjax.training.stepper import Stepper
@@ -45,6 +49,7 @@ class Trainer:
     stepper: Stepper
     progress: Progress
     checkpoints: Checkpoints
+    held_out: HeldOut
     validation: Validation
     stop: Stop
     saved: History
@@ -93,6 +98,21 @@ class Trainer:
         checkpoints.save(self.state, self._history())
         checkpoints.wait()
 
+    def prepare_scoring(self) -> None:
+        """In the background, for now and whenever the buffer grows."""
+        model = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (self.state.params, self.state.aux))
+        self.stepper.on_growth = functools.partial(self.held_out.prepare, model)
+        self.stepper.on_growth(self.stepper.capacity)
+
+    def finish(self, folder: Path, capture: Capture) -> Run:
+        """Frees the device for scoring, and does not wait for the last checkpoint. No step can follow."""
+        model = sharding.collect((self.state.params, self.state.aux))
+        self.stepper.close()
+        self.feed.close()
+        self.progress.close()
+        del self.state
+        return JustTrained(folder, self.saved, model, self.held_out, capture, self.checkpoints)
+
     def _score_if_due(self) -> None:
         ahead = [step for step in self.validation.steps if step > self.step]
         if ahead != self.validation.steps:
@@ -119,6 +139,7 @@ def start_training(
     samples: Sequence[View],
     record: Record,
     history: History,
+    fingerprint: Future[Fingerprint] | None,
     folder: Path,
     began: float,
     show_progress: bool,
@@ -126,20 +147,22 @@ def start_training(
     """Loads and compiles. The block ends once the last checkpoint is whole, and only then do signals take effect."""
     config, setup, checkpoints = record.config, record.config.training_setup(), Checkpoints(folder)
     method = record.method(record.method_config, setup)
-    validation = Validation(record, capture, history.step)
-    capture = capture.for_training()
-    mesh = sharding.mesh(setup.devices)
+    whole, capture, mesh = capture, capture.for_training(), sharding.mesh(setup.devices)
     with contextlib.ExitStack() as stack:
+        stack.enter_context(threads.switching_quickly())
         with cluster.together():
-            feed = Feeds(mesh, functools.partial(_open_feed, capture, method, config))
-            stack.callback(feed.close)
-            views = feed.views(history.step)
+            extras = {share: method.share_of_extras(capture, share) for share in sharding.local_shares(mesh).values()}
+        opening = threads.started("feed", Feeds, mesh, functools.partial(_open_feed, capture, method, config, extras))
+        stack.callback(opening.add_done_callback, lambda feed: feed.exception() or feed.result().close())
         if history.step:
             with cluster.together():
                 state = checkpoints.restore(method)
         else:
             params, aux = _first_model(method, capture, samples, config.seed)
             state = initial_state(method, params, aux, config.seed)
+        with cluster.together():
+            record = dataclasses.replace(record, fingerprint=fingerprint.result()) if fingerprint else record
+            views = (feed := opening.result()).views(history.step)
         _publish(record, folder)
         logger.info(
             f"Training {method.name} on {len(capture.frames)} {'' if feed.is_resident else 'streamed '}views of "
@@ -158,6 +181,8 @@ def start_training(
             compile_seconds=history.compile_seconds + time.perf_counter() - loaded,
         )
 
+        stack.callback((held_out := HeldOut(record, whole)).close)
+        validation = Validation(held_out, history.step)
         stop = stack.enter_context(deferring_signals(mesh))
         stack.callback(checkpoints.wait)
         progress = Progress(
@@ -171,14 +196,17 @@ def start_training(
         )
         stack.enter_context(progress)
         tally = sharding.place(Tally(skipped=np.int32(history.skipped_steps)), mesh)
-        trainer = Trainer(record, method, feed, stepper, progress, checkpoints, validation, stop, history, state, tally)
+        parts = record, method, feed, stepper, progress, checkpoints, held_out, validation, stop
+        trainer = Trainer(*parts, history, state, tally)
+        del state, views  # so that `finish` can free them
+        threads.started("import", threads.giving_way()(orbax_files))
         yield trainer
         if stop.is_set():
-            logger.info(f"Stopping at step {trainer.step:,}. Go on with --resume.")
+            logger.info(f"Stopping at step {trainer.saved.step:,}. Go on with --resume.")
 
 
 def _open_feed(
-    capture: Capture, method: Method, config: TrainConfig, device: jax.Device, share: sharding.Share
+    capture: Capture, method: Method, config: TrainConfig, extras: dict, device: jax.Device, share: sharding.Share
 ) -> Feed:
     return Feed(
         capture,
@@ -187,7 +215,7 @@ def _open_feed(
         seed=config.seed,
         memory=_image_bytes(config),
         keep_lenses=method.handles_lenses,
-        extras=method.share_of_extras(capture, share),
+        extras=extras.pop(share),
         device=device,
         share=share,
     )

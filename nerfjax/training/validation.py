@@ -3,24 +3,20 @@
 import math
 from typing import Any
 
-from nerfjax.data.capture import Capture
 from nerfjax.method import TrainState
-from nerfjax.render.renderer import AnySizeRenderer
+from nerfjax.render.renderer import one_at_a_time
 from nerfjax.runtime import cluster, sharding
 from nerfjax.training.evaluate import score_views
+from nerfjax.training.held_out import HeldOut
 from nerfjax.training.loop import POLL_EVERY
-from nerfjax.training.record import Record
 
 
 class Validation:
-    """It alone has the held-out photos while a run trains. `steps` are those at which it is yet to score."""
+    """`steps` are those at which it is yet to score."""
 
-    def __init__(self, record: Record, capture: Capture, start: int) -> None:
-        self._record, self._capture = record, capture
-        self._method = record.method(record.method_config, record.config.setup())
-        self._renderer: AnySizeRenderer | None = None
-        total = self._method.setup.steps
-        count = min(record.config.evals, total)
+    def __init__(self, held_out: HeldOut, start: int) -> None:
+        self._held_out, total = held_out, held_out.method.setup.steps
+        count = min(held_out.record.config.evals, total)
         even = (POLL_EVERY * math.ceil(total * i / count / POLL_EVERY) for i in range(1, count + 1))  # as is the log
         self.steps = sorted(step for step in {min(step, total) for step in even} if step > start)
 
@@ -33,16 +29,18 @@ class Validation:
         return {f"held_out_{name}": scores.get(name) for name in ("psnr", "ssim")}
 
     def _score(self, model: Any, capacity: int) -> dict[str, Any]:
-        self._renderer = renderer = self._renderer or AnySizeRenderer.of(self._method.render, None, capacity)
+        held_out, renderer, record = self._held_out, self._held_out.renderer, self._held_out.record
+        held_out.wait()
+        renderer.reserve(capacity)
         renderer.show(model)
         try:
-            normalization, config = self._record.normalization, self._record.config
-            photograph = self._method.photographer(model[0], model[1], renderer)
+            photograph = held_out.method.photographer(model[0], model[1], one_at_a_time(renderer))
             return score_views(
-                lambda camera: photograph(normalization.camera(camera)),
-                self._capture,
-                config,
-                undistorted=self._record.undistorted,
+                lambda camera: photograph(record.normalization.camera(camera)),
+                held_out.capture,
+                record.config,
+                undistorted=record.undistorted,
+                decoded=held_out.decoded,
             )
         finally:
             renderer.show(None)

@@ -1,3 +1,4 @@
+import orbax.checkpoint as ocp
 import pytest
 
 import nerfjax
@@ -18,13 +19,13 @@ def test_any_path_holds_a_run(tmp_path):
 
 
 def test_a_checkpoint_stays_until_the_next_has_been_read_back(tmp_path, monkeypatch):
-    before, save = fit(tmp_path, 10).scene(), checkpoint.ocp.Checkpointer.save
+    before, save = fit(tmp_path, 10).scene(), ocp.Checkpointer.save
 
     def save_badly(checkpointer, path, items):
         save(checkpointer, path, items)
         (path / "optimizer/manifest.ocdbt").unlink()
 
-    monkeypatch.setattr(checkpoint.ocp.Checkpointer, "save", save_badly)
+    monkeypatch.setattr(ocp.Checkpointer, "save", save_badly)
     with pytest.raises(nerfjax.InputError, match="20: cannot write the checkpoint"):
         fit(tmp_path, 20)
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["10"]

@@ -1,11 +1,9 @@
 """From a frame's photo to the pixels that are trained on: decoded, resized, masked, and undistorted if need be."""
 
-import collections
 import contextlib
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,11 +16,10 @@ from nerfjax.data.media.color_profiles import profile_of
 from nerfjax.data.media.through_lens import may_lose_pixels, outside_image_circle, undistorted
 from nerfjax.geometry.camera import Camera, Values
 from nerfjax.geometry.lens import is_ideal
-from nerfjax.runtime import limits
+from nerfjax.runtime import limits, threads
 from nerfjax.runtime.errors import InputError
 
 THREADS = min(16, os.cpu_count() or 1)
-_LOOK_AHEAD = 2 * THREADS
 _ORIENTATION, _FOCAL_LENGTH = ExifTags.Base.Orientation, ExifTags.Base.FocalLength
 _UNDO_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -90,17 +87,7 @@ def load_view(frame: Frame, downscale: int = 1, keep_lens: bool = False) -> View
 
 def load_views(frames: Iterable[Frame], downscale: int = 1, keep_lens: bool = False) -> Iterator[View]:
     """`load_view` of each frame in order, decoded in threads that stay a bounded distance ahead."""
-    pending: collections.deque[Future[View]] = collections.deque()
-    pool = ThreadPoolExecutor(THREADS, thread_name_prefix="decode")
-    try:
-        for frame in frames:
-            pending.append(pool.submit(load_view, frame, downscale, keep_lens))
-            if len(pending) > _LOOK_AHEAD:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    return threads.mapped("decode", lambda frame: load_view(frame, downscale, keep_lens), frames, THREADS)
 
 
 def read_header(path: Path) -> Header:

@@ -1,0 +1,110 @@
+"""Work in other threads, which must not starve the training loop of Python's lock.
+
+The loop lets go of that lock dozens of times a step. If another thread is busy in Python, each time costs a whole
+switch interval, and the GPU runs dry. So such a thread stands still while the loop queues steps.
+"""
+
+import collections
+import contextlib
+import inspect
+import sys
+import threading
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from types import FrameType
+from typing import Any, TypeVar
+
+import jax
+
+LONGEST_PAUSE = 0.05
+"""Seconds. The loop may be waiting for a lock that the paused thread holds."""
+SWITCH_INTERVAL = 5e-4
+_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+
+_clear = threading.Event()
+_paused_until = 0.0
+
+
+def started(name: str, function: Callable[..., _Result], *arguments: Any) -> Future[_Result]:
+    """Calls it in a thread of its own."""
+    thread = ThreadPoolExecutor(1, name)
+    future = thread.submit(on_this_device(function), *arguments)
+    thread.shutdown(wait=False)
+    return future
+
+
+def mapped(
+    name: str, function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
+) -> Generator[_Result, None, None]:
+    """`map`, in threads that stay a bounded distance ahead."""
+    pending: collections.deque[Future[_Result]] = collections.deque()
+    pool, function = ThreadPoolExecutor(threads, name), on_this_device(function)
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def switching_quickly() -> Iterator[None]:
+    """By default, a thread that wants Python's lock waits 5 ms for it."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(min(usual, SWITCH_INTERVAL))
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
+
+
+@contextlib.contextmanager
+def right_of_way() -> Iterator[None]:
+    """Threads that are `giving_way` stand still in this block."""
+    global _paused_until
+    _clear.clear()
+    _paused_until = time.monotonic() + LONGEST_PAUSE
+    try:
+        yield
+    finally:
+        _paused_until = 0.0
+        _clear.set()
+
+
+@contextlib.contextmanager
+def giving_way(unwanted: threading.Event | None = None) -> Iterator[None]:
+    """Pauses this thread, at any call, for `right_of_way`. Once `unwanted` is set, tracing a kernel cancels it."""
+
+    def on_call(frame: FrameType, *_: Any) -> None:
+        if _paused_until:
+            _clear.wait(max(0, _paused_until - time.monotonic()))
+        if unwanted and unwanted.is_set() and _is_safe_to_leave(frame):
+            raise CancelledError
+
+    debugger = sys.gettrace()
+    sys.settrace(debugger or on_call)
+    try:
+        yield
+    finally:
+        sys.settrace(debugger)
+
+
+def _is_safe_to_leave(frame: FrameType) -> bool:
+    """Elsewhere, an exception could cut short a library's cleaning up."""
+    is_kernels = frame.f_globals.get("__name__", "").startswith("pallas_kernels.")
+    return is_kernels and not frame.f_code.co_flags & inspect.CO_GENERATOR
+
+
+def on_this_device(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """JAX's default device is a setting of each thread."""
+    device = jax.config.values["jax_default_device"]
+
+    def call(*arguments: Any) -> _Result:
+        with jax.default_device(device):
+            return function(*arguments)
+
+    return call
