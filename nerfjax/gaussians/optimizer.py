@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from pallas_kernels.project_adam.maths import Adam, adam, unbiasing
+from pallas_kernels.project_adam.maths import Adam, adam, dither, unbiasing
 
 
 class SparseAdam(optax.GradientTransformation):
     """Adam that leaves a value, and its running means, alone while its gradient is zero.
 
-    `rate` is a number, or a function of how many steps have been taken.
+    `rate` is a number, or a function of how many steps have been taken. The running means may be bfloat16.
     """
 
     rate: Callable[[Array], Any]
@@ -24,7 +24,7 @@ class SparseAdam(optax.GradientTransformation):
 
         def update(gradient: Any, old: Any, params: Any = None) -> tuple[Any, optax.ScaleByAdamState]:
             still, count = Adam(jax.tree.map(jnp.zeros_like, gradient), old.mu, old.nu), old.count + 1
-            change, mu, nu = adam(still, gradient, schedule(old.count), unbiasing(count))
+            change, mu, nu = adam(still, gradient, schedule(old.count), unbiasing(count), dither(count))
             return change, optax.ScaleByAdamState(count, mu, nu)
 
         self = super().__new__(cls, optax.scale_by_adam().init, update)  # type: ignore[arg-type]

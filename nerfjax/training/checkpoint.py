@@ -94,7 +94,7 @@ class Checkpoints:
             shapes = jax.eval_shape(method.start_optimizers, params)
             if any(_name(keys) not in saved["opt_state"] for keys, _ in jax.tree.leaves_with_path(shapes)):
                 raise InputError(f"{path}: {method.name} had other optimisers when this was saved. Train a new run")
-            opt_state = jax.tree.map_with_path(lambda keys, _: saved["opt_state"][_name(keys)], shapes)
+            opt_state = jax.tree.map_with_path(lambda keys, x: saved["opt_state"][_name(keys)].astype(x.dtype), shapes)
             return TrainState(saved["step"], params, opt_state, aux, saved["key"])
 
         return placed(method, self._from_latest(state_in))

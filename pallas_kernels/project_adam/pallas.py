@@ -37,7 +37,8 @@ def step(
     options: Options,
 ) -> Adam:
     # One array for all the scalars, since XLA would spend a launch on each. The harmonics' rates come first.
-    others = settings._replace(rates=settings.rates._replace(appearance=None)), maths.unbiasing(settings.count)
+    rates, count = settings.rates._replace(appearance=None), settings.count
+    others = settings._replace(rates=rates), maths.unbiasing(count), maths.dither(count)
     leaves, structure = jax.tree.flatten(others)
     scalars, n = jnp.stack([*settings.rates.appearance, *leaves]), len(opacities)
 
@@ -47,7 +48,7 @@ def step(
                 lambda _, shared, *refs: kernel(_Owned.of(structure, options, *shared), *refs),
                 name=f"adam_{name}",
                 programs=pl.cdiv(n, BLOCK),
-                outputs=[jax.tree.map(lambda x: backend.floats(*x.shape), updated), *more_outputs],
+                outputs=[jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), updated), *more_outputs],
                 aliases={leaf: leaf for leaf in range(len(jax.tree.leaves(updated)))},
                 warps=WARPS,
                 implementation=options.implementation,
@@ -76,17 +77,18 @@ class _Owned:
     view: View
     settings: Settings
     unbiasing: tuple[Array, Array]
+    dither: Array
     options: Options
 
     @classmethod
     def of(cls, structure: Any, options: Options, opacities: Ref, scalars: Ref, numbers: Ref) -> "_Owned":
         index, exists = backend.owned_items(BLOCK, opacities.shape[0])
         places = range(scalars.shape[0])[-structure.num_leaves :]
-        settings, unbiasing = structure.unflatten(scalars[place] for place in places)
+        settings, unbiasing, dither = structure.unflatten(scalars[place] for place in places)
         column = [lax.div(pl.program_id(0), projection.BLOCK // BLOCK)][: len(numbers.shape) - 1]
         view = options.counts.filled([numbers[row, *column] for row in range(numbers.shape[0])])
         active = exists & (settings.count > 0)
-        return cls(index, active, active & (opacities[index] > 0), scalars, view, settings, unbiasing, options)
+        return cls(index, active, active & (opacities[index] > 0), scalars, view, settings, unbiasing, dither, options)
 
     def load(self, ref: Ref, mask: Array | None = None) -> Any:
         """Zero for those that are unseen, or else outside `mask`."""
@@ -115,7 +117,8 @@ def _harmonics_kernel(owned: _Owned, means: Ref, colors: Ref, by_colors: Ref, sh
             own = functools.reduce(
                 lambda chosen, i: jnp.where(k == i, basis[i], chosen), range(1, len(basis)), basis[0]
             )
-            owned.store(sh, maths.adam(old, [own * x for x in by_color], owned.sh_rates[k], owned.unbiasing), lit, (k,))
+            new = maths.adam(old, [own * x for x in by_color], owned.sh_rates[k], owned.unbiasing, owned.dither)
+            owned.store(sh, new, lit, (k,))
             by_own = projection.dot(old.value, by_color)
             return [jnp.where(k == i, by_own, x) for i, x in enumerate(by_basis)]
 

@@ -23,7 +23,8 @@ def step(state: Adam, cotangents: tuple[Array, ...], numbers: Array, settings: S
     def advance(gradient: Array, rate: Array, *old: Array) -> Adam:
         if old[1] is None:
             return Adam(*old)
-        return maths.adam(Adam(*old), jnp.where(counts, gradient, 0), rate, maths.unbiasing(settings.count))
+        gradient = jnp.where(counts, gradient, 0)
+        return maths.adam(Adam(*old), gradient, rate, maths.unbiasing(settings.count), maths.dither(settings.count))
 
     value, mean, square = (Planes(*planes) for planes in zip(*map(advance, gradients, rates, *state), strict=True))
     if mean.means is None:

@@ -43,7 +43,7 @@ from nerfjax.scene import camera_model
 from nerfjax.scene.camera_model import CorrectionsConfig
 from nerfjax.tracing import Stage, stage
 from pallas_kernels.dispatch import is_compiled
-from pallas_kernels.project_adam.maths import Prior, wander
+from pallas_kernels.project_adam.maths import NARROW, Prior, wander
 from pallas_kernels.splatting import Splats, TileGrid
 
 logger = logging.getLogger(__name__)
@@ -159,7 +159,12 @@ class GaussianMethod(Method):
         for name, optimizer in self.optimizers().items():
             if name not in known or not isinstance(optimizer, optax.GradientTransformation):
                 raise ValueError(f"optimizers()[{name!r}] must be an optax transformation of one of {', '.join(known)}")
-        return super().start_optimizers(params)
+        moments = super().start_optimizers(params)
+        if type(self.optimizers()["sh"]) is not SparseAdam:
+            return moments
+        sh = moments.slots.sh  # They are most of the bytes that a step moves.
+        sh = sh._replace(mu=sh.mu.astype(NARROW), nu=sh.nu.astype(NARROW))
+        return moments._replace(slots=moments.slots._replace(sh=sh))
 
     def apply_gradients(self, state: TrainState, grads: Params) -> TrainState:
         stepped = super().apply_gradients(state, grads)
