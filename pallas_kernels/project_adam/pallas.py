@@ -111,18 +111,23 @@ def _harmonics_kernel(owned: _Owned, means: Ref, colors: Ref, by_colors: Ref, sh
         sh_basis = functools.partial(projection.sh_basis, coefficients=sh.value.shape[0])
         basis, basis_vjp = jax.vjp(sh_basis, projection.normalized(offset))
 
-        def advance(k: Array, by_basis: list[Array]) -> list[Array]:
-            """Registers cannot be indexed, so `k` picks its own by comparison."""
-            old = Adam(*(load_nested(ref, owned.index, lit, (k,)) for ref in sh))
+        def load(k: Array | int) -> Adam:
+            wanted, row = lit & (k < len(basis)), jnp.minimum(k, len(basis) - 1)
+            return Adam(*(load_nested(ref, owned.index, wanted, (row,)) for ref in sh))
+
+        def advance(k: Array, carry: tuple[Adam, list[Array]]) -> tuple[Adam, list[Array]]:
+            """It loads a coefficient ahead. Registers cannot be indexed, so `k` picks its own by comparison."""
+            (old, by_basis), ahead = carry, load(k + 1)
             own = functools.reduce(
                 lambda chosen, i: jnp.where(k == i, basis[i], chosen), range(1, len(basis)), basis[0]
             )
             new = maths.adam(old, [own * x for x in by_color], owned.sh_rates[k], owned.unbiasing, owned.dither)
             owned.store(sh, new, lit, (k,))
             by_own = projection.dot(old.value, by_color)
-            return [jnp.where(k == i, by_own, x) for i, x in enumerate(by_basis)]
+            return ahead, [jnp.where(k == i, by_own, x) for i, x in enumerate(by_basis)]
 
-        by_basis = lax.fori_loop(0, len(basis), advance, [jnp.zeros(BLOCK, jnp.float32)] * len(basis))
+        zeros = [jnp.zeros(BLOCK, jnp.float32)] * len(basis)
+        _, by_basis = lax.fori_loop(0, len(basis), advance, (load(0), zeros))
         if by_directions is not None:
             owned.store([by_directions], basis_vjp(by_basis), owned.seen)
 

@@ -15,6 +15,7 @@ from pallas_kernels.composite import CHANNELS_PER_FORWARD_PASS
 from pallas_kernels.composite.segments import Segments, cut
 from pallas_kernels.mlp.cases import random_network
 from pallas_kernels.project.maths import sigmoid
+from pallas_kernels.project_adam import maths
 from tests.kernels import oracles
 from tests.kernels.assembler import ARCHITECTURES, assemble
 from tests.kernels.emulator import emulating
@@ -125,6 +126,30 @@ def test_even_an_opaque_splats_opacity_has_its_slope():
     slopes = jax.vmap(jax.grad(sigmoid))(logits.astype(np.float32))
     np.testing.assert_allclose(slopes, 0.25 / np.cosh(logits / 2) ** 2, rtol=1e-5)
     assert jax.grad(sigmoid)(-200.0) == 0
+
+
+def test_running_means_in_bfloat16_are_the_same_in_the_ptx():
+    case = check("project_adam", "harmonics_only")
+    value, *moments = case.inputs[0]
+    state = maths.Adam(value, *jax.tree.map(lambda x: x.astype(maths.NARROW), moments))
+    with emulating():
+        ours, xla = (
+            jax.device_get(forward(implemented(case.op, name), tuple(case.options.items()), (state,), case.constants))
+            for name in ("pallas", "xla")
+        )
+    assert ours.square.appearance.dtype == maths.NARROW
+    assert_close(*jax.tree.map(np.float32, (ours, xla)), TOLERANCE)
+
+
+def test_a_second_moment_in_bfloat16_decays_as_in_float32():
+    def last_square(dtype):
+        def step(count, old):
+            return maths.adam(old, np.float32(0.1), 0.0, (1.0, 1.0), maths.dither(count))
+
+        start = np.linspace(1, 2, 8).astype(dtype)
+        return np.float32(jax.lax.fori_loop(1, 3000, step, maths.Adam(np.float32(start), start, start)).square)
+
+    np.testing.assert_allclose(last_square(maths.NARROW), last_square(np.float32), rtol=0.05)
 
 
 def test_the_checks_are_as_awkward_as_their_names_say():
