@@ -76,10 +76,17 @@ def right_of_way() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def giving_way(unwanted: threading.Event | None = None) -> Iterator[None]:
-    """Pauses this thread, at any call, for `right_of_way`. Once `unwanted` is set, tracing a kernel cancels it."""
+def giving_way(until: threading.Event | None = None, unwanted: threading.Event | None = None) -> Iterator[None]:
+    """Pauses this thread, at any call, for `right_of_way`.
+
+    Args:
+        until: set it when the result is waited for, since watching every call slows the work.
+        unwanted: once it is set, tracing a kernel cancels the work.
+    """
 
     def on_call(frame: FrameType, *_: Any) -> None:
+        if until and until.is_set():
+            sys.settrace(None)
         if _paused_until:
             _clear.wait(max(0, _paused_until - time.monotonic()))
         if unwanted and unwanted.is_set() and _is_safe_to_leave(frame):

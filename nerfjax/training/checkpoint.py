@@ -60,7 +60,7 @@ class Checkpoints:
     def latest(self) -> int | None:
         return max((int(path.name) for path in self._folder.glob("*") if path.name.isdecimal()), default=None)
 
-    def save(self, state: TrainState, history: History) -> None:
+    def save(self, state: TrainState, history: History, *, is_last: bool = False) -> None:
         """One process copies the state to the host, then writes it in the background. Several each write their part."""
         with stage(Stage.CHECKPOINT):
             if not cluster.is_alone():
@@ -70,7 +70,8 @@ class Checkpoints:
             state = sharding.collect(state)
             if jax.default_backend() == "cpu":  # There it shares memory with the state, which the next step overwrites.
                 state = jax.tree.map(lambda x: x.copy(), state)
-        self._writing = threads.started("checkpoint", threads.giving_way()(self._write), state, history)
+        write = self._write if is_last else threads.giving_way()(self._write)
+        self._writing = threads.started("checkpoint", write, state, history)
 
     def wait(self) -> None:
         if writing := self._writing:

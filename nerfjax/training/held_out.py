@@ -1,6 +1,5 @@
 """The held-out photos of a run in progress, and a renderer for them. Nothing of them comes back to training."""
 
-import importlib
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -33,10 +32,11 @@ class HeldOut:
     def prepare(self, model: Any, capacity: int) -> None:
         """Returns at once. `model` has shapes in the place of arrays. Scoring will meet, and report, any error."""
         if self.capture.held_out_frames:
-            is_first = self._compiling is None
-            self._compiling = self._thread.submit(threads.on_this_device(self._compile), model, capacity)
+            is_first, giving_way = self._compiling is None, threads.giving_way(until=self._is_due)
+            self._is_due.clear()
+            self._compiling = self._thread.submit(threads.on_this_device(giving_way(self._compile)), model, capacity)
             if is_first:
-                self._thread.submit(self._decode)
+                self._thread.submit(giving_way(self._decode))
 
     def wait(self) -> None:
         """For the compilation only, since what is not yet decoded is quicker done by many threads."""
@@ -48,15 +48,12 @@ class HeldOut:
         self._is_due.set()
         self._thread.shutdown(wait=False, cancel_futures=True)
 
-    @threads.giving_way()
     def _compile(self, model: Any, capacity: int) -> None:
         camera = self.capture.held_out_frames[0].camera.downscaled(self.record.config.downscale)
         camera = self.record.normalization.camera(camera.without_lens() if self.record.undistorted else camera)
         self.renderer.compile(model, camera, capacity)
         compile_scores(camera.width, camera.height)
-        importlib.import_module("scipy.optimize")  # for the camera model's predictions
 
-    @threads.giving_way()
     def _decode(self) -> None:
         downscale, pixels = self.record.config.downscale, 0
         for frame in self.capture.held_out_frames:

@@ -33,7 +33,8 @@ class Stepper:
         self.mesh = sharding.mesh(method.setup.devices)
         self._method, self._refine_steps = method, method.refine_steps()
         self._shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (state, views))
-        self._unwanted, self._grower = threading.Event(), ThreadPoolExecutor(1, thread_name_prefix="grow")
+        self._needed, self._unwanted = threading.Event(), threading.Event()
+        self._grower = ThreadPoolExecutor(1, thread_name_prefix="grow")
         self._prepare_at = PREPARE_GROWTH_ON_CPU_AT if jax.default_backend() == "cpu" else PREPARE_GROWTH_AT
         self.on_growth: Callable[[int], None] = lambda capacity: None
         with stage(Stage.COMPILE):  # Tracing holds Python's lock, and XLA does not. So the longer goes first.
@@ -58,7 +59,9 @@ class Stepper:
         self.capacity = capacity_for(demand)
         self._device_capacity = sharding.place(np.int32(self.capacity), self.mesh)
         with stage(Stage.COMPILE):
+            self._needed.set()
             self._step = self._step_for(self.capacity).result()
+            self._needed.clear()
         self.on_growth(self.capacity)
 
     def anticipate(self, demand: int) -> None:
@@ -71,7 +74,7 @@ class Stepper:
 
     def _step_for(self, capacity: int) -> Future[jax.stages.Compiled]:
         def compile_step() -> jax.stages.Compiled:
-            with threads.giving_way(self._unwanted):
+            with threads.giving_way(self._needed, self._unwanted):
                 return self._start_step(capacity).result()
 
         if capacity not in self._steps:
@@ -90,9 +93,8 @@ class Stepper:
             return loaded
 
         def compile_program(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
-            compiled = lowered.compile()
-            if self.mesh.size == 1:
-                programs.save(description, device, compiled)
+            is_kept = self.mesh.size == 1
+            compiled = programs.compile_and_save(description, device, lowered) if is_kept else lowered.compile()
             wait_for_assembly()  # The driver assembles kernels in the background, and that must not count as training.
             return compiled
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import importlib
 import io
 import json
 import logging
@@ -73,7 +74,7 @@ class Trainer:
             self._score_if_due()
             if self.step > self.saved.step and (self.step >= due or self.stop.is_set()):
                 self.saved = self._history()
-                self.checkpoints.save(self.state, self.saved)
+                self.checkpoints.save(self.state, self.saved, is_last=self.step >= self.total)
             if self.step >= step or self.stop.is_set():
                 return
 
@@ -170,10 +171,11 @@ def start_training(
             f"with the {setup.implementation} implementation on {_describe_devices(setup)}."
         )
 
-        loaded = time.perf_counter()
+        loaded, importing = time.perf_counter(), threads.started("import", _import_for_the_end)
         with cluster.together():
             stepper = Stepper(method, state, views, history.capacity or method.initial_capacity(views.cameras))
             stack.callback(stepper.close)
+        importing.result()
         history = dataclasses.replace(
             history,
             resumed_from=history.step,
@@ -199,10 +201,15 @@ def start_training(
         parts = record, method, feed, stepper, progress, checkpoints, held_out, validation, stop
         trainer = Trainer(*parts, history, state, tally)
         del state, views  # so that `finish` can free them
-        threads.started("import", threads.giving_way()(orbax_files))
         yield trainer
         if stop.is_set():
             logger.info(f"Stopping at step {trainer.saved.step:,}. Go on with --resume.")
+
+
+def _import_for_the_end() -> None:
+    """Not while the run trains: loading a library holds Python's lock for long."""
+    orbax_files()
+    importlib.import_module("scipy.optimize")  # for the camera model's predictions
 
 
 def _open_feed(

@@ -79,7 +79,7 @@ def times_open(file):
 @pytest.mark.optimized
 @pytest.mark.parametrize("memory", [1e9, 0], ids=["resident", "streamed"])
 def test_the_host_holds_few_photos_at_a_time_and_closes_their_files(tmp_path, monkeypatch, memory):
-    monkeypatch.setattr(images, "_LOOK_AHEAD", 4)
+    monkeypatch.setattr(images, "THREADS", 2)
     write_photos(tmp_path, "a.jpg", size=(128, 128))
     camera, count = grey_capture(size=128).frames[0].camera, 120
     capture = nerfjax.Capture([nerfjax.Frame(str(i), camera, tmp_path / "a.jpg") for i in range(count)])

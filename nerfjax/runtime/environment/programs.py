@@ -11,6 +11,7 @@ import os
 import pickle
 import sys
 import tempfile
+import threading
 import zlib
 from pathlib import Path
 
@@ -23,12 +24,14 @@ from nerfjax.runtime import environment
 
 _SETTINGS = "JAX_", "XLA_", "NERFJAX_", "NVIDIA_TF32_"
 _folder: Path | None = None
+_thread = threading.local()
 
 
-def enable(cache: Path | None) -> None:
-    """`cache` is the folder of JAX's own, and None turns this off."""
+def enable(cache: Path) -> None:
+    """`cache` is the folder of JAX's own."""
     global _folder
-    _folder = cache and cache / "programs"
+    _folder = cache / "programs"
+    jax.monitoring.register_event_listener(_note_hit)
 
 
 def load(description: str, device: jax.Device) -> jax.stages.Compiled | None:
@@ -40,7 +43,21 @@ def load(description: str, device: jax.Device) -> jax.stages.Compiled | None:
     return None
 
 
-def save(description: str, device: jax.Device, program: jax.stages.Compiled) -> None:
+def compile_and_save(description: str, device: jax.Device, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+    """One that JAX found in its own cache is not saved, since XLA can break a loaded program by saving it again."""
+    _thread.was_found = False
+    program = lowered.compile()
+    if not _thread.was_found:
+        _save(description, device, program)
+    return program
+
+
+def _note_hit(event: str, **_: object) -> None:
+    if event == "/jax/compilation_cache/cache_hits":
+        _thread.was_found = True
+
+
+def _save(description: str, device: jax.Device, program: jax.stages.Compiled) -> None:
     with contextlib.suppress(Exception):  # The folder may be read-only, and JAX cannot save every program.
         if path := _path(description, device):
             content = zlib.compress(pickle.dumps(serialize_executable.serialize(program)), 1)
