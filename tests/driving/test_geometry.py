@@ -17,6 +17,7 @@ from nerfjax.methods.drive import guides
 from nerfjax.methods.drive.config import Parts
 from nerfjax.methods.drive.method import DriveMethod
 from nerfjax.methods.drive.start.ground import colors_on, fitted_ground, in_shade, traces
+from nerfjax.methods.engine.distortion import distortion
 
 CONFIG = nerfjax.DriveConfig(max_splats=2048, sh_degree=0, parts=Parts(tracking=False, refinement=False))
 METHOD = DriveMethod(CONFIG, Setup(10, "xla", (0.0, 0.0, 0.0)))
@@ -53,7 +54,7 @@ def test_photos_give_depth_above_the_beams_and_returns_below():
 def test_a_floater_and_a_backing_do_not_make_up_for_each_other():
     def error(depths, guide):
         logs = np.log(depths)
-        return guides.depth_error(np.array([logs.mean(), (logs**2).mean()]), np.ones(()), np.array(guide))
+        return distortion(np.array([logs.mean(), (logs**2).mean()]), np.ones(()), np.array(guide))
 
     assert error([10, 10], 10.0) < 1e-3 and error([20, 20], guides.SOLID) < 1e-3
     assert min(error([5, 20], 10.0), error([5, 20], guides.SOLID), error([20, 20], 10.0)) > 0.6

@@ -21,7 +21,7 @@ GPU = pytest.mark.gpu
 @functools.cache
 def steps_of(strategy, implementation):
     is_classic = strategy == "classic"
-    settings = {"strategy": strategy, "antialiased": is_classic}
+    settings = {"strategy": strategy, "antialiased": is_classic, "distortion_weight": 0.5 * (not is_classic)}
     return Steps.of(nerfjax.SplatMethod, implementation, is_classic and implementation != "xla", **settings)
 
 

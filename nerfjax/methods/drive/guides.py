@@ -8,13 +8,10 @@ from jax import Array
 
 from nerfjax.geometry import lens
 from nerfjax.geometry.camera import Camera
-from pallas_kernels.splatting import Splats
 
 SOLID, UNDECIDED, SKY, UNGUIDED = 0.0, -1.0, -2.0, -3.0
 SKY_LIKENESS = 0.06
 """An undecided pixel counts as sky by how much closer than this it is to the sky's colour in its direction."""
-DEPTH_TOLERANCE = 0.05
-"""Of the logarithm of depth. Splats' centres on one surface differ by about this much."""
 
 
 class Guides(NamedTuple):
@@ -46,20 +43,3 @@ def sky_share(guide: Array, photo: Array, sky: Array) -> Array:
     """How surely each pixel is sky."""
     likeness = jnp.clip(2 - 2 * jnp.abs(photo - jnp.minimum(sky, 1)).max(axis=-1) / SKY_LIKENESS, 0, 1)
     return jax.lax.stop_gradient(jnp.where(guide == UNDECIDED, likeness, guide == SKY))
-
-
-def depth_moments(splats: Splats) -> Array:
-    """[slots, 2] to blend, for `depth_error`."""
-    log_depths = jnp.log(jnp.where(splats.opacities > 0, splats.depths, 1))
-    return jnp.stack([log_depths, log_depths**2]).T
-
-
-def depth_error(moments: Array, alpha: Array, guide: Array) -> Array:
-    """The RMS distance of a pixel's splats from its known depth, or else from their own mean.
-
-    A mean alone would let a floater and something far behind make up for each other.
-    """
-    mean, square = jnp.unstack(moments / jnp.maximum(alpha, 1e-3)[..., None], axis=-1)
-    bias = jnp.where(guide > 0, mean - jnp.log(jnp.maximum(guide, 1e-3)), 0)
-    spread = jnp.sqrt(jnp.maximum(square - mean**2, 0) + bias**2 + DEPTH_TOLERANCE**2) - DEPTH_TOLERANCE
-    return jax.lax.stop_gradient(alpha) * spread

@@ -30,6 +30,7 @@ from nerfjax.methods.drive.sweeps import DROPPED, RangeImages
 from nerfjax.methods.drive.trained import FAINTEST_LOGIT, Drive
 from nerfjax.methods.engine import fusion
 from nerfjax.methods.engine.batch import Batch, Drawn, Extras
+from nerfjax.methods.engine.distortion import depth_moments, distortion
 from nerfjax.methods.engine.extension import TrainingView
 from nerfjax.methods.engine.method import GaussianMethod, pool_of, with_pool
 from nerfjax.methods.engine.state import Model, Params
@@ -128,7 +129,7 @@ class DriveMethod(GaussianMethod):
         return batch._replace(extras=batch.extras._replace(sweeps=half))
 
     def recipe_features(self, splats: Splats, aux: DriveAux) -> Array | None:
-        return guides.depth_moments(splats) if aux.guides else None  # An older run goes on without any.
+        return depth_moments(splats) if aux.guides else None  # An older run goes on without any.
 
     def recipe_loss(
         self, params: Params, aux: DriveAux, model: Model, batch: Batch, view: TrainingView, drawn: Drawn, capacity: int
@@ -184,7 +185,7 @@ class DriveMethod(GaussianMethod):
         by_pixel = (
             HOLE_WEIGHT * (guide >= guides.SOLID) * (1 - view.alpha)
             + self.config.sky_weight * sky * view.alpha
-            + self.config.camera_depth_weight * guides.depth_error(drawn.features, view.alpha, guide)
+            + self.config.camera_depth_weight * distortion(drawn.features, view.alpha, guide)
         )
         return (view.mask * by_pixel).mean()
 

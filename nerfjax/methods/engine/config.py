@@ -21,5 +21,5 @@ def check_settings(config: Any, *amounts: str) -> None:
         held = getattr(config, name)
         group = {f"{name}.{x}": y for x, y in vars(held).items()} if dataclasses.is_dataclass(held) else {name: held}
         for flag, value in group.items():
-            if not 0 <= value < math.inf:
+            if value is not None and not 0 <= value < math.inf:
                 raise InputError(f"{flag} must be a finite number, 0 or more, not {value}")

@@ -13,6 +13,7 @@ from nerfjax.scene.camera_model import CorrectionsConfig
 
 FULL_RUN_STEPS = 7_000
 MAX_RATE_SCALE = 30
+DISTORTION_WEIGHT = 0.03
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,9 @@ class SplatConfig:
     antialiased: Annotated[bool | None, "Dim splats smaller than a pixel. Default: only if start_from does."] = None
     start_from: Annotated[str | None, "A splat file, in the capture's frame, to use in place of its points."] = None
     ssim_weight: Annotated[float, "Share of 1 - SSIM in the loss; the rest is L1."] = 0.2
+    distortion_weight: Annotated[
+        float | None, f"Of the spread of each pixel's depths. Default: {DISTORTION_WEIGHT}, or 0 for the baselines."
+    ] = None
     random_background: Annotated[bool, "Train transparent images over random colours."] = False
     rates: Rates = Rates()
     mcmc: McmcConfig = McmcConfig()
@@ -59,4 +63,4 @@ class SplatConfig:
             object.__setattr__(self, "start_from", str(outputs.as_path(self.start_from, "start_from").absolute()))
         if self.strategy not in ("guided", "mcmc", "classic"):
             raise InputError(f"strategy must be guided, mcmc or classic, not {self.strategy!r}")
-        check_settings(self, "rates", "mcmc", "classic")
+        check_settings(self, "distortion_weight", "rates", "mcmc", "classic")

@@ -26,15 +26,19 @@ from nerfjax.gaussians.strategies.classic import Classic
 from nerfjax.gaussians.strategies.guided import Guided
 from nerfjax.gaussians.strategies.mcmc import Mcmc
 from nerfjax.method import Footage, Setup, TrainState
-from nerfjax.methods.engine.batch import Batch
+from nerfjax.methods.engine.batch import Batch, Drawn
+from nerfjax.methods.engine.distortion import depth_moments, distortion
+from nerfjax.methods.engine.extension import TrainingView
 from nerfjax.methods.engine.method import GaussianMethod
 from nerfjax.methods.engine.state import Aux, Model, Params
-from nerfjax.methods.splat.config import SplatConfig
+from nerfjax.methods.splat.config import DISTORTION_WEIGHT, SplatConfig
 from nerfjax.methods.splat.seeding import seed_gaussians
 from nerfjax.methods.splat.warm_start import start_from_file
 from nerfjax.render.camera import Optics
 from nerfjax.render.world import to_world
 from nerfjax.scene.graph import SceneGraph
+from nerfjax.tracing import Stage, stage
+from pallas_kernels.splatting import Splats
 
 SH_DEGREE_EVERY = 1 / 30
 """The share of the run after which the next degree of harmonics starts to learn."""
@@ -72,6 +76,8 @@ class SplatMethod(GaussianMethod):
             cap, antialiased = max(cap, len(start.gaussians.means)), start.antialiased
         antialiased = antialiased if config.antialiased is None else config.antialiased
         cap, corrections = config.max_splats or cap, config.corrections.for_views(footage.views)
+        if config.distortion_weight is None:
+            config = dataclasses.replace(config, distortion_weight=DISTORTION_WEIGHT * (config.strategy == "guided"))
         return dataclasses.replace(config, max_splats=cap, antialiased=antialiased, corrections=corrections)
 
     def make_strategy(self) -> Strategy:
@@ -116,6 +122,17 @@ class SplatMethod(GaussianMethod):
         batch = super().sample_batch(views, state, key)
         background = jax.random.uniform(key, (3,)) if self.config.random_background else batch.background
         return batch._replace(background=background)
+
+    def recipe_features(self, splats: Splats, aux: Aux) -> Array | None:
+        return depth_moments(splats) if self.config.distortion_weight else None
+
+    def recipe_loss(
+        self, params: Params, aux: Aux, model: Model, batch: Batch, view: TrainingView, drawn: Drawn, capacity: int
+    ) -> tuple[Any, Any]:
+        if not (weight := self.config.distortion_weight):
+            return 0.0, 0
+        with stage(Stage.LOSS):
+            return weight * (view.mask * distortion(drawn.features, view.alpha)).mean(), 0
 
     def scene(self, params: Params, aux: Aux, normalization: Normalization) -> Gaussians:
         pool = GaussianPool(params.slots)
