@@ -18,10 +18,16 @@ def start_driver() -> None:
 
 def leave() -> None:
     """Every file is closed by now, and Python would take long to free all that it holds. A profiler needs the exit."""
-    if not (sys.gettrace() or sys.getprofile() or {"CUDA_INJECTION64_PATH", "LD_PRELOAD"} & os.environ.keys()):
-        sys.stdout.flush()
-        sys.stderr.flush()
+    if not _is_watched():
+        for stream in filter(None, (sys.stdout, sys.stderr)):  # One that the shell closed is None.
+            stream.flush()
         os._exit(0)
+
+
+def _is_watched() -> bool:
+    monitoring = getattr(sys, "monitoring", None)  # From Python 3.12, cProfile is one of its six tools.
+    tools = sys.gettrace(), sys.getprofile(), *(map(monitoring.get_tool, range(6)) if monitoring else ())
+    return any(tools) or not os.environ.keys().isdisjoint({"CUDA_INJECTION64_PATH", "LD_PRELOAD"})
 
 
 def _start_driver() -> None:

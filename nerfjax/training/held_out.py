@@ -41,7 +41,7 @@ class HeldOut:
     def wait(self) -> None:
         """For the compilation only, since what is not yet decoded is quicker done by many threads."""
         self._is_due.set()
-        if self._compiling:
+        if self._compiling and not self._compiling.cancelled():
             self._compiling.exception()
 
     def close(self) -> None:

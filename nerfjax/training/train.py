@@ -62,7 +62,7 @@ def train(
             defaults are those the run was begun with.
         on_start: gets the compiled trainer before its first step, and may take it part of the way.
         on_end: gets the run once it has trained, while its last checkpoint is written. It is the quickest place
-            to `evaluate`, for which training has then prepared.
+            to `evaluate`, for which training has then prepared. It also gets a run that was finished already.
         explicit: settings that are meant even at their defaults, named as flags are: "seed", "splat.sh_degree".
     """
     began, folder, config = time.perf_counter(), outputs.as_path(out, "out"), config or TrainConfig()
@@ -95,6 +95,8 @@ def train(
                         on_end(run)
                     finally:
                         trainer.stop.is_urgent = False
+        elif on_end:
+            on_end(run := Run(folder, implementation=config.implementation))
     return run or Run(folder, implementation=config.implementation)
 
 

@@ -1,5 +1,6 @@
 """What goes on beside training, and what one run leaves for the next."""
 
+import cProfile
 import os
 import signal
 import threading
@@ -10,6 +11,7 @@ import jax
 import pytest
 
 import nerfjax
+from nerfjax.cli import process
 from nerfjax.runtime import environment, threads
 from nerfjax.runtime.environment import programs
 from nerfjax.training import held_out, stepper
@@ -29,7 +31,28 @@ def test_a_run_is_scored_at_its_end_as_from_its_folder_and_traces_nothing_then(t
     monkeypatch.setattr(FlatColor, "render", lambda *x: tracers.append(threading.current_thread().name) or render(*x))
     fit(tmp_path, on_end=lambda run: scores.update(run.evaluate(CAPTURE)))
     assert tracers == ["held-out_0"]
-    assert scores == nerfjax.Run(tmp_path).evaluate(CAPTURE)
+    again = []
+    fit(tmp_path, resume=True, on_end=lambda run: again.append(run.evaluate(CAPTURE)))
+    assert again == [scores]
+
+
+def test_a_run_renders_though_it_ended_before_its_scoring_was_prepared(tmp_path, monkeypatch):
+    ended = threading.Event()
+    monkeypatch.setattr(held_out.HeldOut, "_compile", lambda *_: ended.wait(60))
+    run = fit(tmp_path, on_start=lambda trainer: trainer.prepare_scoring(), on_end=lambda _: None)
+    ended.set()
+    assert run.render(CAPTURE.frames[0].camera).rgb.shape == (16, 16, 3)
+
+
+def test_the_command_leaves_at_once_unless_it_is_profiled(monkeypatch):
+    monkeypatch.setattr(os, "_exit", (exits := []).append)
+    with cProfile.Profile():
+        process.leave()
+    assert not exits
+    monkeypatch.setattr(process, "_is_watched", lambda: False)
+    monkeypatch.setattr("sys.stdout", None)
+    process.leave()
+    assert exits == [0]
 
 
 def test_ctrl_c_ends_scoring_at_once_but_not_the_checkpoint(tmp_path, monkeypatch):
