@@ -42,6 +42,11 @@ class Lattice(NamedTuple):
     growth: float = 0.0
     contracted: bool = False
 
+    @property
+    def fineness(self) -> int:
+        """How many of its steps make one of the 1,024 for which thresholds are given. Coarser ones count as those."""
+        return max(self.steps // 1024, 1)
+
     def distance(self, step: Array) -> Array:
         if not self.growth:
             return step * self.min_step
@@ -64,6 +69,12 @@ class Lattice(NamedTuple):
             inverse_norm = 1 / functools.reduce(jnp.maximum, map(jnp.abs, point), jnp.float32(1))
             scale = 0.25 * (2 - inverse_norm) * inverse_norm
         return [jnp.clip(x * scale + 0.5, 0.0, 1 - 1e-6) for x in point]
+
+    def locate(self, rays: Rays, ray: Array, step: Array) -> tuple[Array, list[Array]]:
+        """How far out those steps of those rays are, and where in the unit cube. `rays` may be a kernel's refs."""
+        distance = self.distance(rays.first[ray] + step.astype(jnp.float32))
+        point = [rays.origins[axis, ray] + distance * rays.directions[axis, ray] for axis in range(3)]
+        return distance, self.to_unit_cube(point)
 
     def cell(self, origin: Sequence[Array], direction: Sequence[Array], step: Array, resolution: int) -> Array:
         """The index, in a flattened [z, y, x] grid, of the cell that holds a step."""

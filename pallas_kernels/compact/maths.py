@@ -11,12 +11,15 @@ from pallas_kernels.runs import count_below
 
 def sample_in_slot(slot: Array, ray: Array, occupied: Occupied, ends: Any, shifts: Any) -> tuple[Array, Array]:
     """Returns the ray and the step. The slot holds the ray's occupied step of rank `slot + shifts[ray]`."""
-    rank = slot + shifts[ray]
+    step, is_padding = occupied_step(occupied, ray, slot + shifts[ray]), slot >= ends[ray]
+    return jnp.where(is_padding, 0, ray), jnp.where(is_padding, 0, step)
+
+
+def occupied_step(occupied: Occupied, ray: Array, rank: Array) -> Array:
+    """The one that has `rank` of the ray's occupied steps before it."""
     word = jnp.minimum(count_below(occupied.totals, rank + 1, (ray,)), occupied.words.shape[1] - 1)
     bits = occupied.words[ray, word]
-    step = word * STEPS_PER_WORD + _set_bit(bits, rank - occupied.totals[ray, word] + lax.population_count(bits))
-    is_padding = slot >= ends[ray]
-    return jnp.where(is_padding, 0, ray), jnp.where(is_padding, 0, step)
+    return word * STEPS_PER_WORD + _set_bit(bits, rank - occupied.totals[ray, word] + lax.population_count(bits))
 
 
 def _set_bit(bits: Array, rank: Array) -> Array:

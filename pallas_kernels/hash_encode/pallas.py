@@ -3,14 +3,16 @@
 The cache serves one line at a time, so two neighbouring threads share a point, one on each side in x:
 their entries mostly lie in one line, and go as one request.
 
-Forward, a program takes a block of points through every level. Backward, it takes one level, and programs
-work on a few levels at a time, so that the part of the gradient being added to stays in the L2 cache. Those are
-a coarse one, whose atomics queue for the same entries, and a fine one, whose atomics wait for memory.
+Forward, four such pairs share out a point's levels, so that together they store whole sectors of its row. Backward, a
+program takes one level, and programs work on a few levels at a time, so that the part of the gradient being added to
+stays in the L2 cache. Those are a coarse one, whose atomics queue for the same entries, and a fine one, whose atomics
+wait for memory.
 """
 
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -25,18 +27,20 @@ from pallas_kernels.hash_encode.maths import Level, Pyramid, corner
 WARPS = 8
 POINTS = WARPS * backend.LANES // 2
 LEVELS_TOGETHER = 2
+LEVELS_ACROSS = 4
 
 
 def forward(table: Array, points: Array, pyramid: Pyramid, dtype: DTypeLike, implementation: Implementation) -> Array:
-    count = points.shape[1]
+    count, levels = points.shape[1], len(pyramid.resolutions)
+    across = math.gcd(LEVELS_ACROSS, levels)
     return backend.launch(
-        _forward_kernel,
+        functools.partial(_forward_kernel, pyramid=pyramid, across=across),
         name="hash_encode_forward",
-        programs=pl.cdiv(count, POINTS),
-        outputs=jax.ShapeDtypeStruct((count, len(pyramid.resolutions) * table.shape[1]), dtype),
+        programs=pl.cdiv(count * across, POINTS),
+        outputs=jax.ShapeDtypeStruct((count, levels * table.shape[1]), dtype),
         warps=WARPS,
         implementation=implementation,
-    )(table, points, pyramid.levels())
+    )(table, points)
 
 
 def backward(points: Array, cotangent: Array, pyramid: Pyramid, implementation: Implementation) -> Array:
@@ -54,21 +58,35 @@ def backward(points: Array, cotangent: Array, pyramid: Pyramid, implementation: 
     return gradient.reshape(pyramid.entries, -1)
 
 
-def _forward_kernel(table: Ref, points: Ref, levels: Ref, encoded: Ref) -> None:
-    count, width = points.shape[1], table.shape[1]
-    sample, x_side = _paired_threads(pl.program_id(0))
-    point, feature = _load_points(points, sample), lax.iota(jnp.int32, width)[None]
-    row, _ = backend.owned_items(POINTS, count)
+def look_up_side(table: Ref, point: Sequence[Array], x_side: Array, pyramid: Pyramid, levels: Array) -> Array:
+    """[threads, levels, features]: the four corners on each thread's side. All its loads are in flight at once."""
+    level = Level(*(_select(values, levels)[..., None] for values in pyramid.levels()))
+    y_and_z, feature = lax.iota(jnp.int32, 4), lax.iota(jnp.int32, table.shape[1])
+    sides = x_side[:, None, None], y_and_z & 1, y_and_z >> 1
+    entry, weight = corner([x[:, None, None] for x in point], level, sides)
+    return (weight[..., None] * table[entry[..., None], feature].astype(jnp.float32)).sum(axis=2)
 
-    def encode_level(index: Array, _: None) -> None:
-        level, halves = _load_level(levels, index), jnp.zeros((2 * POINTS, width), jnp.float32)
-        for y_side, z_side in itertools.product((0, 1), repeat=2):
-            entry, weight = corner(point, level, (x_side, y_side, z_side))
-            halves += weight[:, None] * table[entry[:, None], feature].astype(jnp.float32)
-        total = halves.reshape(POINTS, 2, width).sum(axis=1)
-        encoded[row[:, None], index * width + feature] = total.astype(encoded.dtype)
 
-    lax.fori_loop(0, levels.shape[1], encode_level, None)
+def _select(values: Sequence[int], index: Array) -> Array:
+    """`values[index]`, with no load. Where a thread's index is a constant, the assembler folds it."""
+    chosen = jnp.full(index.shape, int(values[0]))
+    for k in range(1, len(values)):
+        if values[k] != values[k - 1]:
+            chosen = jnp.where(index >= k, int(values[k]), chosen)
+    return chosen
+
+
+def _forward_kernel(table: Ref, points: Ref, encoded: Ref, *, pyramid: Pyramid, across: int) -> None:
+    count, width, each = points.shape[1], table.shape[1], len(pyramid.resolutions) // across
+    pair, x_side = _paired_threads(pl.program_id(0))
+    pair = jnp.minimum(pair, count * across - 1)  # Spare threads repeat the last pair's work, and its store.
+    shift, turn = across.bit_length() - 1, lax.iota(jnp.int32, each)[None]
+    levels = turn * across + (pair & (across - 1))[:, None]
+    sides = look_up_side(table, _load_points(points, pair >> shift), x_side, pyramid, levels)
+    total = sides.reshape(POINTS, 2, each, width).sum(axis=1)
+    pair, _ = backend.owned_items(POINTS, count * across)
+    column = (turn * across + (pair & (across - 1))[:, None])[..., None] * width + lax.iota(jnp.int32, width)
+    encoded[(pair >> shift)[:, None, None], column] = total.astype(encoded.dtype)
 
 
 def _backward_kernel(_: Ref, points: Ref, levels: Ref, cotangent: Ref, gradient: Ref, *, warp: Warp) -> None:

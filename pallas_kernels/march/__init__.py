@@ -8,7 +8,7 @@ from pallas_kernels.dispatch import Implementation, resolve
 from pallas_kernels.march import pallas, xla
 from pallas_kernels.marching import STEPS_PER_WORD, Lattice, Occupied, Rays
 
-STEP_COUNTS = tuple(STEPS_PER_WORD << doublings for doublings in range(6))
+STEP_COUNTS = tuple(STEPS_PER_WORD << doublings for doublings in range(8))
 
 
 def march(

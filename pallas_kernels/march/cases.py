@@ -41,6 +41,7 @@ CHECKS = {
     "box": lambda: rays_at_a_shell(37, 16, Lattice(256, 0.012), thickness=0.2),
     "nothing_occupied": lambda: rays_at_a_shell(37, 16, Lattice(256, 0.012), thickness=0),
     "contracted": lambda: rays_at_a_shell(37, 12, Lattice(64, 0.05, 0.05, contracted=True), thickness=0.2),
+    "more_words_than_lanes": lambda: rays_at_a_shell(3, 16, Lattice(2048, 0.001), thickness=0.2),
 }
 BENCHMARKS = {
     "32k_rays_unbounded": lambda: rays_at_a_shell(2**15, 192, _UNBOUNDED),

@@ -15,6 +15,7 @@ from numpy.polynomial import legendre
 
 from pallas_kernels.compact import Samples
 from pallas_kernels.composite import Composite
+from pallas_kernels.cull import Kept
 from pallas_kernels.integrate import Integral
 from pallas_kernels.marching import Occupied
 from pallas_kernels.splatting import Splats, TileBins
@@ -222,17 +223,22 @@ def ssim(image, target):
     return (luminance * (2 * mean(dx * dy) + 0.03**2) / (mean(dx**2) + mean(dy**2) + 0.03**2)).mean()
 
 
+def _place(rays, ray, k, lattice):
+    """A step's distance, and its point in the unit cube."""
+    step, linear_steps = rays.first[ray] + k, 1 / lattice.growth if lattice.growth else np.inf
+    distance = lattice.min_step * min(step, linear_steps) * np.exp(lattice.growth * max(step - linear_steps, 0))
+    point = rays.origins[:, ray] + distance * rays.directions[:, ray]
+    if lattice.contracted:
+        norm = np.abs(point).max()
+        point = (point if norm < 1 else (2 - 1 / norm) * point / norm) / 2
+    return distance, np.clip((point + 1) / 2, 0, 1 - 1e-6)
+
+
 def march(rays, grid, *, lattice):
     bits = np.zeros((len(rays.first), lattice.steps), bool)
     for ray, k in np.ndindex(bits.shape):
-        step, linear_steps = rays.first[ray] + k, 1 / lattice.growth if lattice.growth else np.inf
-        distance = lattice.min_step * min(step, linear_steps) * np.exp(lattice.growth * max(step - linear_steps, 0))
-        point = rays.origins[:, ray] + distance * rays.directions[:, ray]
-        if lattice.contracted:
-            norm = np.abs(point).max()
-            point = (point if norm < 1 else (2 - 1 / norm) * point / norm) / 2
-        x, y, z = np.clip((point + 1) / 2 * len(grid), 0, len(grid) - 1).astype(int)
-        bits[ray, k] = step < rays.last[ray] and grid[z, y, x]
+        x, y, z = (_place(rays, ray, k, lattice)[1] * len(grid)).astype(int)
+        bits[ray, k] = rays.first[ray] + k < rays.last[ray] and grid[z, y, x]
     words = np.packbits(bits, axis=1, bitorder="little").view("<i4")
     return Occupied(words, bits.cumsum(axis=1, dtype=np.int32)[:, 31::32])
 
@@ -261,6 +267,27 @@ def mlp(x, weights, *, half):
     for matrix in weights[:-1]:
         x = jnp.maximum(x @ matrix, 0)
     return x @ weights[-1]
+
+
+def cull(table, weights, rays, occupied, draws, *, pyramid, lattice, rule, room, budget, half):
+    bits = np.unpackbits(occupied.words.view(np.uint8), axis=1, bitorder="little")
+    fits = bits.sum(axis=1).cumsum() <= room
+    ray, step = np.nonzero(bits * fits[:, None])
+    distances, points = zip(*(_place(rays, *sample, lattice) for sample in zip(ray, step, strict=True)), strict=True)
+    encoded = hash_encode(table, np.transpose(points), pyramid=pyramid, half=half)
+    density = np.exp(np.minimum(mlp(encoded, weights, half=half)[:, 0], 12))
+    thickness = density * np.maximum(lattice.growth * np.array(distances), lattice.min_step)
+    kept, ends = [], []
+    for index, total in enumerate(np.floor(256 * draws) / 256):
+        transmittance = 1.0
+        for k, own in zip(step[ray == index], thickness[ray == index], strict=True):
+            if transmittance > rule.min_transmittance:
+                chance = np.ceil(256 * np.clip(transmittance * own / rule.sure_weight, rule.min_chance, 1)) / 256
+                kept += [(index, k, chance)] * (int(total + chance) - int(total))
+                total, transmittance = total + chance, transmittance * np.exp(-own)
+        ends.append(len(kept))
+    ray, step, chance = map(np.array, zip(*(kept + [(0, 0, 1.0)] * budget)[:budget], strict=True))
+    return Kept(ray, step, chance, np.minimum(ends, budget), fits & (np.array(ends) <= budget))
 
 
 def integrate(thickness, features, ends, *, longest):
