@@ -29,6 +29,8 @@ SHIFT, TURN, ZOOM, GAINS, COLUMNS = slice(0, 3), slice(3, 6), slice(6, 7), slice
 WARM_UP, ADAM_WARM_UP, TRIAL = 0.05, 0.15, 0.4
 """Shares of the run. At first the scene is too vague to correct a photo by. At the trial, corrections that are no
 larger than a clean capture's are dropped, since they have fitted only what the scene still lacks."""
+RAYS_GAINS_WARM_UP = 0.02
+"""Any later, and a field's colours would have learned a part of each gain, by the direction of view."""
 LEAST_TURN, LEAST_ZOOM, LEAST_GAIN, LEAST_FALLOFF = 1e-3, 0.01, 0.025, 0.2
 LEAST_VIEWS = 16
 """Fewer photos do not hold one another in place: the scene bends to fit each, and their cameras drift with it."""
@@ -175,9 +177,11 @@ def optimizers(
     config: CorrectionsConfig, steps: int, rate_gain: float, by_rays: bool = False
 ) -> dict[str, optax.GradientTransformation]:
     """A step sees one whole photo, or `by_rays` a few pixels of every photo, whose noise needs averaging."""
-    photos = (
-        _adam(config.rates * RAYS_RATE / steps**0.5, steps) if by_rays else _rprop(config.rates, steps, rate_gain**2)
-    )
+    if by_rays:
+        warm_up = np.where(np.arange(COLUMNS) >= GAINS.start, RAYS_GAINS_WARM_UP, ADAM_WARM_UP)
+        photos = _adam(config.rates * RAYS_RATE / steps**0.5, steps, warm_up)
+    else:
+        photos = _rprop(config.rates, steps, rate_gain**2)
     falloff = _adam(config.falloff * FALLOFF_RATE, steps)
     return {
         "photos": _on_trial(photos, _needed, steps, rate_gain),
@@ -208,9 +212,9 @@ def _rprop(first_steps: np.ndarray, steps: int, photos_a_step: float) -> _Rule:
     return rule
 
 
-def _adam(rate: Any, steps: int) -> _Rule:
+def _adam(rate: Any, steps: int, warm_up: Any = ADAM_WARM_UP) -> _Rule:
     def rule(gradient: Array, memory: Array, count: Array) -> tuple[Array, Array]:
-        now = rate * 0.01 ** (count / steps) * (count >= ADAM_WARM_UP * steps)
+        now = rate * 0.01 ** (count / steps) * (count >= warm_up * steps)
         change, *moments = adam(Adam(0 * gradient, *memory), gradient, now, unbiasing(count + 1))
         return change, jnp.stack(moments)
 
