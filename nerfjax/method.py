@@ -238,6 +238,10 @@ class Method(abc.ABC):
         """Runs inside every step, after the optimisers."""
         return state
 
+    def adapt(self, aux: Any, measures: Measures) -> Any:
+        """Runs last in every step, and may change `aux` by what the loss measured, which is alike on all devices."""
+        return aux
+
     def fused_descent(self, state: TrainState, batch: Any, capacity: int, key: Array) -> Descent | None:
         """A faster way to what `loss`, `optimizers` and `after_step` do together on one device, if there is one."""
         return None

@@ -57,6 +57,7 @@ def train_step(
         peak_demand = jnp.maximum(tally.peak_demand, measures.demand)
         fits = peak_demand <= capacity
         state = take(fits & finite)._replace(step=state.step + fits)
+        state = state._replace(aux=choose(fits & finite, method.adapt(state.aux, measures), state.aux))
         skip = fits & ~finite
         tally = Tally(peak_demand, tally.skipped + skip, jnp.where(fits & finite, 0, tally.skipped_in_a_row + skip))
     return state, Report(state.step, tally, {"loss": loss, "demand": measures.demand, **measures.logged})

@@ -6,13 +6,14 @@ import pytest
 
 import nerfjax
 from nerfjax.data.demo import demo_capture
-from nerfjax.data.feed import Feed, sample_views
+from nerfjax.data.feed import Feed, Views, sample_views
 from nerfjax.geometry.lens import distort
 from nerfjax.method import Setup, TrainState
 from nerfjax.methods.nerf.clearance import free_distance
 from nerfjax.methods.nerf.config import NerfConfig, with_defaults
 from nerfjax.methods.nerf.coverage import covered_cells
 from nerfjax.methods.nerf.method import NerfMethod
+from nerfjax.methods.nerf.pixels import draw_pixels
 from nerfjax.methods.nerf.volume import UNBOUNDED_REACH, Volume, lattice_for, place_volume
 from nerfjax.training import plan
 from tests.training.flat_color import grey_capture
@@ -33,6 +34,17 @@ def test_training_rays_go_through_the_lens_to_the_photos_own_pixels(lens):
     pixels = distort(camera, batch.rays.directions.T)[0] * camera.intrinsics[:2] + camera.intrinsics[2:]
     assert pixels == pytest.approx(batch.target[:2].T * 255 / 16 + 0.5, abs=0.01)
     assert (batch.valid == (pixels[:, 0] < 12)).all()
+
+
+def test_edges_are_drawn_more_often_and_weigh_less_to_match():
+    images = np.zeros((2, 4, 8, 4), np.uint8)
+    images[1, :, 4:] = 40
+    draw, views = jax.jit(draw_pixels, static_argnums=2), Views(None, images, None, None, None)
+    pixels, weights = jax.device_get(draw(views, np.arange(2), 40_000, jax.random.PRNGKey(0)))
+    assert weights[:, 0] == pytest.approx(1)
+    column, row = pixels[:, 1].T
+    assert np.isin(column, [3, 4]).mean() > 0.4
+    assert np.bincount(8 * row + column, weights[:, 1]) == pytest.approx(np.full(32, 40_000 / 32), rel=0.12)
 
 
 def test_steps_grow_with_distance_and_can_be_found_from_it():

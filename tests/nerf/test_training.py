@@ -27,6 +27,7 @@ def test_the_hash_field_learns_colour_alpha_and_depth(tmp_path):
     log = [json.loads(line) for line in (tmp_path / "log.jsonl").read_text().splitlines()]
     assert log[-1]["rays"] > 2 * log[0]["rays"]
     assert max(line["samples"] for line in log) <= 2048
+    assert np.median([line["samples"] for line in log[:20]]) > 0.9 * 2048, "the number of rays follows the budget"
 
     frame = capture.held_out_frames[1]
     view = jax.device_get(run.render(frame.camera))

@@ -18,7 +18,7 @@ class NerfConfig:
     radius: Annotated[float | None, "Half the box's side, in the capture's units. Default: from the cameras."] = None
     near: Annotated[float | None, "Where rays start, in the capture's units. Default: from the capture."] = None
     samples: Annotated[int | None, "Samples a step, on each device. Default: 131,072 on a GPU."] = None
-    ray_steps: Annotated[int | None, "Steps along a ray, a power of two from 32 to 1024."] = None
+    ray_steps: Annotated[int | None, "Steps along a ray, a power of two from 32 to 4096."] = None
     occupancy_resolution: Annotated[int | None, "Cells along a side of the occupancy grid."] = None
     levels: Annotated[int, "Levels of the hash grid."] = 8
     features: Annotated[int, "Features of each level."] = 4

@@ -13,13 +13,13 @@ from jax.typing import DTypeLike
 
 from nerfjax.method import Arrays
 from nerfjax.tracing import Stage, stage
+from pallas_kernels.cull import log_to_density
 from pallas_kernels.dispatch import Implementation
 from pallas_kernels.hash_encode import Pyramid, hash_encode
 from pallas_kernels.mlp import mlp
 from pallas_kernels.project.maths import sh_basis
 
 HIDDEN, GEOMETRY, HARMONICS = 64, 16, 16
-MAX_LOG_DENSITY = 12.0
 
 
 Keys = Iterator[Array]
@@ -45,10 +45,14 @@ class HashField:
             "color": _matrices(keys, GEOMETRY + HARMONICS, HIDDEN, HIDDEN, 3),
         }
 
+    def density_weights(self, params: Arrays) -> list[Array]:
+        *hidden, last = _in_order(params["geometry"])
+        return [*hidden, last[:, :1]]
+
     def density(self, params: Arrays, points: Array) -> Array:
         """Alone, and not for gradients."""
-        *hidden, last = _in_order(params["geometry"])
-        return _density(self._mlp(self._encode(params["table"], points, training=False), [*hidden, last[:, :1]]))
+        encoded = self._encode(params["table"], points, training=False)
+        return log_to_density(self._mlp(encoded, self.density_weights(params))[:, 0])
 
     def __call__(
         self, params: Arrays, points: Array, directions: Array, ray: Array, *, training: bool
@@ -60,7 +64,7 @@ class HashField:
             harmonics = jnp.stack(sh_basis(jnp.unstack(directions), HARMONICS), axis=1).astype(geometry.dtype)
             inputs = jnp.concatenate([geometry, jax.lax.optimization_barrier(harmonics)[ray]], axis=1)
             logits = self._mlp(inputs, _in_order(params["color"]))
-            return _density(geometry), jax.nn.sigmoid(logits.astype(jnp.float32)).T
+            return log_to_density(geometry[:, 0]), jax.nn.sigmoid(logits.astype(jnp.float32)).T
 
     def _encode(self, table: Array, points: Array, training: bool) -> Array:
         dtype: DTypeLike = jnp.float16 if self.half and not training else jnp.float32
@@ -77,10 +81,6 @@ class HashField:
     def _mlp(self, x: Array, weights: list[Array]) -> Array:
         with stage(Stage.MLP):
             return mlp(x, weights, half=self.half, implementation=self.implementation)
-
-
-def _density(geometry: Array) -> Array:
-    return jnp.exp(jnp.minimum(geometry[:, 0].astype(jnp.float32), MAX_LOG_DENSITY))
 
 
 def _matrices(keys: Keys, *widths: int) -> Arrays:

@@ -19,16 +19,18 @@ from nerfjax.methods.nerf.model import Model, Shade, Traced
 from nerfjax.methods.nerf.volume import Volume
 from nerfjax.tracing import Stage, stage
 from pallas_kernels.compact import Samples, compact
+from pallas_kernels.cull import Rule, cull
 from pallas_kernels.dispatch import Implementation, is_compiled
 from pallas_kernels.hash_encode import Pyramid
 from pallas_kernels.march import march
 from pallas_kernels.marching import Occupied, Rays
 
 COARSEST_RESOLUTION = 16
-CANDIDATES_PER_SAMPLE = 8
-MIN_TRAINING_TRANSMITTANCE, MIN_RENDERING_TRANSMITTANCE = 1e-4, 1e-3
-SURELY_KEPT, MIN_CHANCE = 0.01, 0.05
-"""A candidate of less than the first thickness is kept by lot, with at least the second chance."""
+ROOM_PER_SAMPLE, REFERENCE_ROOM_PER_SAMPLE = 64, 8
+"""Occupied steps that a batch may have. The XLA reference pays for all that room, and the kernel does not."""
+SURE_WEIGHT, MIN_CHANCE = 0.02, 0.03
+MIN_TRANSMITTANCE = 1e-3
+FEWEST_RAYS = 64
 
 
 class Progress(NamedTuple):
@@ -45,9 +47,9 @@ class Marched(Model):
     def __init__(self, settings: Settings, implementation: Implementation) -> None:
         self._on_cpu = jax.default_backend() == "cpu" and not is_compiled(implementation)
         super().__init__(settings, implementation)
-        # More than the budget has room for, so that it stays full. Rays in a box need fewer samples.
-        self.rays_per_step = settings.samples // (16 if settings.unbounded else 2)
-        self.rays_per_block = 2**14 if self._on_cpu else 2**20
+        # The most that a step takes. Rays in a box need fewer samples.
+        self.rays_per_step = settings.samples // (6 if settings.unbounded else 2)
+        self.rays_per_block = 2**14 if self._on_cpu else 2**20 // self.lattice.fineness
         resolutions = np.geomspace(COARSEST_RESOLUTION, settings.finest_resolution, settings.levels).round()
         pyramid = Pyramid(tuple(map(int, resolutions)), 2**settings.log2_entries)
         self.field = HashField(pyramid, settings.features, not self._on_cpu, implementation)
@@ -57,9 +59,14 @@ class Marched(Model):
 
     def init_aux(self, cameras: Sequence[Camera], volume: Volume) -> Arrays:
         resolution = self.settings.occupancy_resolution
-        if self.settings.unbounded:
-            return occupancy.initial(covered_cells(cameras, volume, resolution))
-        return occupancy.initial(np.ones((resolution,) * 3, bool))
+        unbounded = self.settings.unbounded
+        allowed = covered_cells(cameras, volume, resolution) if unbounded else np.ones((resolution,) * 3, bool)
+        return occupancy.initial(allowed) | {"rays": np.float32(FEWEST_RAYS)}
+
+    def adapt(self, aux: Arrays, logged: dict[str, Array]) -> Arrays:
+        """The next step takes as many rays as would just have filled this one's budget."""
+        filling = logged["rays"] * (1.01 * self.settings.samples / jnp.maximum(logged["samples"], 1))
+        return aux | {"rays": jnp.maximum(filling, FEWEST_RAYS)} if "rays" in aux else aux
 
     def refine_steps(self, setup: Setup) -> range:
         interval = setup.steps_for(occupancy.REFRESH_EVERY)
@@ -72,28 +79,32 @@ class Marched(Model):
     def trace(self, params: Arrays, aux: Arrays, rays: Rays, key: Array) -> Traced:
         """Finds the samples that matter by their density alone, and takes gradients through only those.
 
-        Rays fill the budget in order, so their number follows from how many samples each needs.
+        Rays fill the budget in order. Without a number of them in `aux`, as many are taken as there is room for.
         """
-        occupied = self._march(rays, aux)
-        counts, room = occupied.totals[:, -1], CANDIDATES_PER_SAMPLE * self.settings.samples
-        candidates = self._compact(occupied, jnp.zeros_like(counts), counts, room)
-        points = self.locate(rays, candidates.ray, candidates.step)
-        thickness = self.field.density(lax.stop_gradient(params), points.position) * points.length
-        transmittance = self.integrate(thickness, [], candidates.ends).transmittance
-
+        taken = jnp.arange(len(rays.first)) < aux.get("rays", np.inf)
+        occupied = self._march(rays._replace(last=jnp.where(taken, rays.last, 0)), aux)
+        room = ROOM_PER_SAMPLE if is_compiled(self.implementation) else REFERENCE_ROOM_PER_SAMPLE
         with stage(Stage.COMPACT):
-            # Thin samples are drawn by lot and thickened to match, which leaves the expected ray as it is.
-            chance = jnp.clip(thickness / SURELY_KEPT, MIN_CHANCE, 1)
-            keep = (transmittance > MIN_TRAINING_TRANSMITTANCE) & (jax.random.uniform(key, chance.shape) < chance)
-            kept, wanted_ends = _pack(keep, candidates.ends, self.settings.samples)
-            ends = jnp.minimum(wanted_ends, self.settings.samples)
-            whole = (jnp.cumsum(counts) <= room) & (wanted_ends == ends)
-            position, distance, length = (x[..., kept] for x in points._replace(length=points.length / chance))
-            ray, step = candidates.ray[kept], candidates.step[kept]
-
-        density, colors = self.field(params, position, rays.directions, ray, training=True)
-        shade, distortion = self.shade_for_training(density * length, colors, distance, step, ends)
-        return Traced([shade], whole, distortion, {"rays": whole.sum(), "samples": ends[-1]})
+            kept = cull(
+                params["table"],
+                self.field.density_weights(params),
+                rays,
+                occupied,
+                jax.random.uniform(key, taken.shape),
+                pyramid=self.field.pyramid,
+                lattice=self.lattice,
+                rule=Rule(SURE_WEIGHT, MIN_CHANCE / self.lattice.fineness, MIN_TRANSMITTANCE),
+                room=room * self.settings.samples,
+                budget=self.settings.samples,
+                half=self.field.half,
+                implementation=self.implementation,
+            )
+        points, whole = self.locate(rays, kept.ray, kept.step), kept.whole & taken
+        density, colors = self.field(params, points.position, rays.directions, kept.ray, training=True)
+        thickness = density * points.length / kept.chance
+        shade, distortion = self.shade_for_training(thickness, colors, points.distance, kept.step, kept.ends)
+        logged = {"rays": whole.sum(), "samples": kept.ends[-1]}
+        return Traced([shade], whole, distortion, logged)
 
     def render(self, params: Arrays, aux: Arrays, rays: Rays) -> Shade:
         """In rounds: the rays that are not yet opaque and have steps left share out the budget, until none is."""
@@ -101,9 +112,7 @@ class Marched(Model):
         budget = min(2 * self.rays_per_block, 4 * count)
 
         def steps_left(progress: Progress) -> Array:
-            return jnp.where(
-                progress.transmittance > MIN_RENDERING_TRANSMITTANCE, occupied.totals[:, -1] - progress.taken, 0
-            )
+            return jnp.where(progress.transmittance > MIN_TRANSMITTANCE, occupied.totals[:, -1] - progress.taken, 0)
 
         def next_round(progress: Progress) -> Progress:
             counts = _share_out(steps_left(progress), budget)
@@ -128,13 +137,6 @@ class Marched(Model):
     def _compact(self, occupied: Occupied, skip: Array, counts: Array, budget: int) -> Samples:
         with stage(Stage.COMPACT):
             return compact(occupied, skip, counts, budget=budget, implementation=self.implementation)
-
-
-def _pack(keep: Array, ends: Array, budget: int) -> tuple[Array, Array]:
-    """The slots of the first `budget` samples to keep, and where the rays would end with room for all."""
-    kept_through = jnp.cumsum(keep)
-    slots = jnp.zeros(budget, jnp.int32).at[jnp.where(keep, kept_through - 1, budget)]
-    return slots.set(jnp.arange(len(keep)), mode="drop"), jnp.where(ends > 0, kept_through[ends - 1], 0)
 
 
 def _share_out(wanted: Array, budget: int) -> Array:

@@ -12,21 +12,25 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from nerfjax import losses
 from nerfjax.data.capture import Capture
 from nerfjax.data.feed import Views
 from nerfjax.data.media.images import View
 from nerfjax.geometry.camera import Camera
-from nerfjax.method import Arrays, Footage, Measures, Method, Render, Rendering, Setup, TrainState
+from nerfjax.method import Arrays, Descent, Footage, Measures, Method, Render, Rendering, Setup, TrainState
 from nerfjax.methods.nerf.clearance import free_distance, sample_points
 from nerfjax.methods.nerf.coarse_to_fine import CoarseToFine
 from nerfjax.methods.nerf.config import NerfConfig, Settings, with_defaults
 from nerfjax.methods.nerf.marched import Marched
 from nerfjax.methods.nerf.model import Shade
+from nerfjax.methods.nerf.optimizer import field_optimizer
 from nerfjax.methods.nerf.photos import Sampled
+from nerfjax.methods.nerf.pixels import draw_pixels
 from nerfjax.methods.nerf.volume import Volume, on_lattice, place_volume, rays_through
 from nerfjax.runtime.errors import InputError
+from nerfjax.runtime.trees import choose
 from nerfjax.scene import camera_model
 from nerfjax.scene.camera_model import Viewpoints
 from nerfjax.tracing import Stage, stage
@@ -45,6 +49,7 @@ class Batch(NamedTuple):
     target: Array
     background: Array
     valid: Array
+    weight: Array
     key: Array
     sampled: Sampled
 
@@ -95,7 +100,7 @@ class NerfMethod(Method):
         # Adam remembers as many batches on any devices, but always a few steps.
         b1, b2 = max(0.9**self.setup.devices, 0.5), max(0.99**self.setup.devices, 0.9)
         of_camera = camera_model.optimizers(self.settings.corrections, steps, self.rate_gain, by_rays=True)
-        return {"field": optax.adam(schedule, b1, b2, eps=1e-15)} | of_camera
+        return {"field": field_optimizer(schedule, b1, b2)} | of_camera
 
     def initial_capacity(self, camera: Camera) -> int:
         return 0  # The budget never overflows: fewer rays are taken.
@@ -103,9 +108,9 @@ class NerfMethod(Method):
     def sample_batch(self, views: Views, state: TrainState, key: Array) -> Batch:
         """Takes rays from the views in turn, so that any first few of them are spread over the capture."""
         pixel_key, view_key, offset_key, background_key, trace_key = jax.random.split(key, 5)
-        count, (view_count, height, width, _) = self.model.rays_per_step, views.images.shape
+        count, view_count = self.model.rays_per_step, len(views.images)
         view = (jnp.arange(min(view_count, count)) + jax.random.randint(view_key, (), 0, view_count)) % view_count
-        pixels = jax.random.randint(pixel_key, (-(-count // len(view)), len(view), 2), 0, np.array([width, height]))
+        pixels, weight = draw_pixels(views, view, -(-count // len(view)), pixel_key)
         cameras = jax.tree.map(lambda x: x[view], views.cameras)
         volume, sampled = _volume(state.aux), Sampled(cameras, views.indices[view], pixels)
         if moves := "photos" in state.params and self.settings.corrections.moves_cameras:
@@ -120,7 +125,7 @@ class NerfMethod(Method):
         target = losses.over(views.images[where].reshape(-1, 4)[:count], background)
         rays = on_lattice(bundle, self.model.lattice, volume.near, jax.random.uniform(offset_key, (count,)))
         sampled = sampled.with_slopes(views, view, background) if moves else sampled
-        return Batch(rays, target.T, background.T, bundle.valid, trace_key, sampled)
+        return Batch(rays, target.T, background.T, bundle.valid, weight.ravel()[:count], trace_key, sampled)
 
     def loss(self, params: Arrays, aux: Arrays, batch: Batch, capacity: int) -> tuple[Array, Measures]:
         traced = self.model.trace(params["field"], aux, batch.rays, batch.key)
@@ -140,8 +145,22 @@ class NerfMethod(Method):
                 rgb = camera_model.saturated(rgb, jnp.round(255 * batch.target))
                 by_ray += 2 * optax.huber_loss(rgb, target, delta=HUBER_DELTA).mean(axis=0)
             counted = traced.whole & batch.valid
-            loss = jnp.where(counted, by_ray, 0).sum() / jnp.maximum(counted.sum(), 1)
+            loss = jnp.where(counted, batch.weight * by_ray, 0).sum() / jnp.maximum(counted.sum(), 1)
             return loss, Measures(jnp.int32(0), traced.logged)
+
+    def adapt(self, aux: Arrays, measures: Measures) -> Arrays:
+        return self.model.adapt(aux, measures.logged)
+
+    def fused_descent(self, state: TrainState, batch: Batch, capacity: int, key: Array) -> Descent:
+        """It saves a pass over the table: a gradient that is not finite there is not in the first layer either."""
+        (loss, measures), grads = jax.value_and_grad(self.loss, has_aux=True)(state.params, state.aux, batch, capacity)
+
+        def take(permitted: Array) -> TrainState:
+            return choose(permitted, self.after_step(self.apply_gradients(state, grads), grads, key), state)
+
+        with stage(Stage.OPTIMIZE):
+            checked, _ = ravel_pytree(grads | {"field": grads["field"] | {"table": None}})
+            return Descent(loss, measures, jnp.isfinite(loss + checked.sum()), take)
 
     def refine_steps(self) -> range:
         return self.model.refine_steps(self.setup)

@@ -82,6 +82,9 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def render(self, params: Arrays, aux: Arrays, rays: Rays) -> Shade: ...
 
+    def adapt(self, aux: Arrays, logged: dict[str, Array]) -> Arrays:
+        return aux
+
     def refine_steps(self, setup: Setup) -> range:
         return range(0)
 
@@ -91,9 +94,8 @@ class Model(abc.ABC):
     def locate(self, rays: Rays, ray: Array, step: Array) -> Points:
         """The points that lie `step` steps along `ray`."""
         with stage(Stage.MARCH):
-            distance = self.lattice.distance(rays.first[ray] + step)
-            point = [o[ray] + distance * d[ray] for o, d in zip(rays.origins, rays.directions, strict=True)]
-            return Points(jnp.stack(self.lattice.to_unit_cube(point)), distance, self.lattice.step_length(distance))
+            distance, point = self.lattice.locate(rays, ray, step)
+            return Points(jnp.stack(point), distance, self.lattice.step_length(distance))
 
     def integrate(self, thickness: Array, features: list[Array], ends: Array) -> Integral:
         with stage(Stage.COMPOSITE):
