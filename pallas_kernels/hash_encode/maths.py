@@ -25,19 +25,19 @@ class Pyramid:
 
     @property
     def entries(self) -> int:
-        return sum(self._sizes())
+        return sum(self.sizes())
 
     def levels(self) -> np.ndarray:
         """[fields of `Level`, levels]."""
         rows, offset = [], 0
-        for resolution, size in zip(self.resolutions, self._sizes(), strict=True):
+        for resolution, size in zip(self.resolutions, self.sizes(), strict=True):
             side = resolution + 1
             hashed = side**3 > self.max_entries
             rows.append([resolution, offset, hashed, *(PRIMES if hashed else (side, side**2)), self.max_entries - 1])
             offset += size
         return np.array(rows, np.uint32).view(np.int32).T
 
-    def _sizes(self) -> list[int]:
+    def sizes(self) -> list[int]:
         vertices = ((resolution + 1) ** 3 for resolution in self.resolutions)
         return [min(count + -count % ALIGNMENT, self.max_entries) for count in vertices]
 

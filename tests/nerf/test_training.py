@@ -11,6 +11,7 @@ from nerfjax.data.demo import demo_capture
 from nerfjax.method import Setup
 from nerfjax.methods.nerf.config import NerfConfig, with_defaults
 from nerfjax.methods.nerf.method import NerfMethod
+from nerfjax.methods.nerf.optimizer import orthogonalized
 from tests.data.tiny_captures import write_photos, write_transforms
 from tests.training.flat_color import grey_capture
 
@@ -71,6 +72,13 @@ def test_a_frame_is_the_same_in_blocks_and_rounds_as_by_beer_lambert():
     assert crossed.min() == 0 and crossed.max() > 2
     assert view.alpha == pytest.approx(1 - np.exp(-crossed), abs=0.03)
     assert view.depth[8, 8] == pytest.approx(2 * (3 - 2 / np.expm1(2)), rel=0.02)
+
+
+def test_a_matrix_moves_as_far_in_its_weak_directions_as_in_its_strong_ones():
+    uneven = np.eye(4, 3, dtype=np.float32) * np.float32([1e-6, -1e-7, 2e-8])
+    evened, still = jax.jit(orthogonalized)([uneven, np.zeros((2, 5), np.float32)])
+    assert np.asarray(evened) == pytest.approx(np.sign(uneven), rel=0.35)
+    assert not still.any()
 
 
 @pytest.mark.parametrize("flags", [["--nerf.levels=4"], ["--method=nerf", "--nosplat.antialiased"]])

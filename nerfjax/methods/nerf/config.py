@@ -8,6 +8,9 @@ from nerfjax.scene.camera_model import CorrectionsConfig
 from pallas_kernels.march import STEP_COUNTS
 from pallas_kernels.mlp import WIDTHS
 
+MANY_PIXELS = 50_000_000
+"""Training photos that show more than this get a larger table."""
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NerfConfig:
@@ -24,7 +27,7 @@ class NerfConfig:
     features: Annotated[int, "Features of each level."] = 4
     log2_entries: Annotated[int | None, "A level has at most 2 to this power entries."] = None
     finest_resolution: Annotated[int | None, "Cells along a side of the finest level."] = None
-    rate: Annotated[float | None, "Adam's learning rate at its peak."] = None
+    rate: Annotated[float | None, "The learning rate at its peak."] = None
     distortion_weight: Annotated[float, "Weight of the distortion loss, in unbounded scenes."] = 0.003
     corrections: CorrectionsConfig = CorrectionsConfig()
 
@@ -71,14 +74,14 @@ class Settings:
     corrections: CorrectionsConfig
 
 
-def with_defaults(config: NerfConfig, *, transparent: bool, on_cpu: bool) -> NerfConfig:
+def with_defaults(config: NerfConfig, *, transparent: bool, on_cpu: bool, pixels: int = 0) -> NerfConfig:
     unbounded = not transparent if config.unbounded is None else config.unbounded
     defaults: dict[str, Any] = {
         "unbounded": unbounded,
         "samples": 2**12 if on_cpu else 2**17,
-        "ray_steps": 128 if on_cpu else 1024,
+        "ray_steps": 128 if on_cpu else 2048 if unbounded else 1024,
         "occupancy_resolution": (32 if on_cpu else 128) * (3 if unbounded else 2) // 2,
-        "log2_entries": 14 if on_cpu else 19,
+        "log2_entries": 14 if on_cpu else 20 if pixels > MANY_PIXELS else 19,
         "finest_resolution": (128 if on_cpu else 2048) * (2 if unbounded else 1),
         "rate": 1e-2 if config.field == "hash" else 5e-4,
     }

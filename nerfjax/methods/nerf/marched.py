@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array, lax
 
 from nerfjax.geometry.camera import Camera
@@ -16,6 +17,7 @@ from nerfjax.methods.nerf.config import Settings
 from nerfjax.methods.nerf.coverage import covered_cells
 from nerfjax.methods.nerf.fields import HashField, Keys
 from nerfjax.methods.nerf.model import Model, Shade, Traced
+from nerfjax.methods.nerf.optimizer import hash_field_optimizer
 from nerfjax.methods.nerf.volume import Volume
 from nerfjax.tracing import Stage, stage
 from pallas_kernels.compact import Samples, compact
@@ -31,6 +33,7 @@ ROOM_PER_SAMPLE, REFERENCE_ROOM_PER_SAMPLE = 64, 8
 SURE_WEIGHT, MIN_CHANCE = 0.02, 0.03
 MIN_TRANSMITTANCE = 1e-3
 FEWEST_RAYS = 64
+UNBOUNDED_DECAY = 0.005
 
 
 class Progress(NamedTuple):
@@ -62,6 +65,9 @@ class Marched(Model):
         unbounded = self.settings.unbounded
         allowed = covered_cells(cameras, volume, resolution) if unbounded else np.ones((resolution,) * 3, bool)
         return occupancy.initial(allowed) | {"rays": np.float32(FEWEST_RAYS)}
+
+    def optimizer(self, schedule: optax.Schedule, b1: float, b2: float) -> optax.GradientTransformation:
+        return hash_field_optimizer(schedule, b1, b2, self.field.pyramid, UNBOUNDED_DECAY * self.settings.unbounded)
 
     def adapt(self, aux: Arrays, logged: dict[str, Array]) -> Arrays:
         """The next step takes as many rays as would just have filled this one's budget."""

@@ -25,7 +25,6 @@ from nerfjax.methods.nerf.coarse_to_fine import CoarseToFine
 from nerfjax.methods.nerf.config import NerfConfig, Settings, with_defaults
 from nerfjax.methods.nerf.marched import Marched
 from nerfjax.methods.nerf.model import Shade
-from nerfjax.methods.nerf.optimizer import field_optimizer
 from nerfjax.methods.nerf.photos import Sampled
 from nerfjax.methods.nerf.pixels import draw_pixels
 from nerfjax.methods.nerf.volume import Volume, on_lattice, place_volume, rays_through
@@ -78,7 +77,8 @@ class NerfMethod(Method):
     def complete(cls, config: NerfConfig, footage: Footage) -> NerfConfig:
         is_cut_out = footage.clear_share > CUT_OUT_SHARE
         config = dataclasses.replace(config, corrections=config.corrections.for_views(footage.views))
-        return with_defaults(config, transparent=is_cut_out, on_cpu=jax.default_backend() == "cpu")
+        on_cpu = jax.default_backend() == "cpu"
+        return with_defaults(config, transparent=is_cut_out, on_cpu=on_cpu, pixels=footage.pixels)
 
     def init(self, capture: Capture, samples: Sequence[View], seed: int) -> tuple[Arrays, Arrays]:
         radius, near = (x and x * capture.normalization.scale for x in (self.settings.radius, self.settings.near))
@@ -100,7 +100,7 @@ class NerfMethod(Method):
         # Adam remembers as many batches on any devices, but always a few steps.
         b1, b2 = max(0.9**self.setup.devices, 0.5), max(0.99**self.setup.devices, 0.9)
         of_camera = camera_model.optimizers(self.settings.corrections, steps, self.rate_gain, by_rays=True)
-        return {"field": field_optimizer(schedule, b1, b2)} | of_camera
+        return {"field": self.model.optimizer(schedule, b1, b2)} | of_camera
 
     def initial_capacity(self, camera: Camera) -> int:
         return 0  # The budget never overflows: fewer rays are taken.

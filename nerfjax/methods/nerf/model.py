@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from nerfjax.geometry.camera import Camera
 from nerfjax.method import Arrays, Setup
 from nerfjax.methods.nerf.config import Settings
 from nerfjax.methods.nerf.fields import Keys
+from nerfjax.methods.nerf.optimizer import EPSILON
 from nerfjax.methods.nerf.volume import Volume, lattice_for
 from nerfjax.tracing import Stage, stage
 from pallas_kernels.dispatch import Implementation
@@ -81,6 +83,9 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def render(self, params: Arrays, aux: Arrays, rays: Rays) -> Shade: ...
+
+    def optimizer(self, schedule: optax.Schedule, b1: float, b2: float) -> optax.GradientTransformation:
+        return optax.adam(schedule, b1, b2, eps=EPSILON)
 
     def adapt(self, aux: Arrays, logged: dict[str, Array]) -> Arrays:
         return aux
