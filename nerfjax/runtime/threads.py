@@ -20,7 +20,8 @@ import jax
 LONGEST_PAUSE = 0.05
 """Seconds. The loop may be waiting for a lock that the paused thread holds."""
 SWITCH_INTERVAL = 5e-4
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 _clear = threading.Event()
 _paused_until = 0.0

@@ -146,6 +146,7 @@ class Run:
             capture = self._record.load_capture(capture)
         (capture, decoded), config = self._recognised(capture), self._record.config
         self._photographer  # noqa: B018  Several threads will use it, and each would make its own.
+        self._wait_until_saved()  # On a nearly full disk, pictures must not take the checkpoint's room.
         regions = functools.partial(self._method.regions, capture)
         how = {"implementation": self._method.setup.implementation, "device": environment.device_name()}
         # Neither is replaced until both are written.
@@ -158,7 +159,6 @@ class Run:
             metrics = dataclasses.asdict(self._history) | how | more | scores
             with outputs.writing(self.folder / METRICS):
                 partial.write_text(outputs.json_text(metrics))
-            self._wait_until_saved()
         return metrics
 
     def _recognised(self, capture: Capture) -> tuple[Capture, Sequence[View]]:
@@ -192,7 +192,7 @@ class Run:
 
 
 class JustTrained(Run):
-    """A run from memory, to be scored while its checkpoint is written. `given` is the capture that `train` got."""
+    """A run from memory, whose scoring is already prepared. `given` is the capture that `train` got."""
 
     def __init__(
         self, folder: Path, history: History, model: Any, held_out: HeldOut, given: Capture, checkpoints: Checkpoints

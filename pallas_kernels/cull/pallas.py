@@ -100,7 +100,7 @@ def _kernel(
             )
             return done + CHUNK, before + own.sum(), total + chance.sum()
 
-        *_, total = lax.while_loop(goes_on, cull_chunk, (jnp.int32(0), jnp.float32(0), candidates.draws[ray]))
+        total = lax.while_loop(goes_on, cull_chunk, (jnp.int32(0), jnp.float32(0), candidates.draws[ray]))[-1]
         kept_counts[ray] = total >> CHANCE_BITS
 
     lax.fori_loop(0, lax.div(kept_counts.shape[0] - program + programs - 1, jnp.int32(programs)), cull_ray, None)

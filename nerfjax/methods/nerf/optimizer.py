@@ -39,7 +39,7 @@ def hash_field_optimizer(
         change, wide = results
         ahead = jax.tree.map(lambda mean, gradient: b1 * mean + (1 - b1) * gradient, wide.mu, gradients)
         matrices, structure = jax.tree.flatten({name: x for name, x in ahead.items() if name != "table"})
-        change |= structure.unflatten(MATRIX_STEP * x for x in orthogonalized(matrices))
+        change |= jax.tree.unflatten(structure, [MATRIX_STEP * x for x in orthogonalized(matrices)])
         return change, jax.tree.map(lambda new, old: new.astype(old.dtype), wide, state)
 
     direction = optax.GradientTransformation(start, update)  # type: ignore[arg-type]

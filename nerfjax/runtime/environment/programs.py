@@ -38,8 +38,10 @@ def load(description: str, device: jax.Device) -> jax.stages.Compiled | None:
     """None if there is none, or it is damaged or another user's."""
     with contextlib.suppress(Exception):  # Unpickling can raise anything.
         if (path := _path(description, device)) and path.stat().st_uid == os.getuid():
-            saved = pickle.loads(zlib.decompress(path.read_bytes()))
-            return serialize_executable.deserialize_and_load(*saved, backend=device.client, execution_devices=[device])
+            code, inputs, outputs = pickle.loads(zlib.decompress(path.read_bytes()))
+            return serialize_executable.deserialize_and_load(
+                code, inputs, outputs, backend=device.client, execution_devices=[device]
+            )
     return None
 
 
