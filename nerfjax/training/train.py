@@ -61,7 +61,7 @@ def train(
         resume: go on from the last checkpoint in `out`, if it has one. Settings that are left at their
             defaults are those the run was begun with.
         on_start: gets the compiled trainer before its first step, and may take it part of the way.
-        on_end: gets the run once it has trained, while its last checkpoint is written. It is the quickest place
+        on_end: gets the run once it has trained, from memory and not from its folder. It is the quickest place
             to `evaluate`, for which training has then prepared. It also gets a run that was finished already.
         explicit: settings that are meant even at their defaults, named as flags are: "seed", "splat.sh_degree".
     """
