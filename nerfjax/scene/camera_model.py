@@ -182,7 +182,7 @@ def optimizers(
         photos = _adam(config.rates * RAYS_RATE / steps**0.5, steps, warm_up)
     else:
         photos = _rprop(config.rates, steps, rate_gain**2)
-    falloff = _adam(config.falloff * FALLOFF_RATE, steps)
+    falloff = _adam(config.falloff * FALLOFF_RATE, steps, ADAM_WARM_UP)
     return {
         "photos": _on_trial(photos, _needed, steps, rate_gain),
         "falloff": _on_trial(falloff, lambda falloff: falloff.sum() < -LEAST_FALLOFF, steps, rate_gain),
@@ -212,7 +212,7 @@ def _rprop(first_steps: np.ndarray, steps: int, photos_a_step: float) -> _Rule:
     return rule
 
 
-def _adam(rate: Any, steps: int, warm_up: Any = ADAM_WARM_UP) -> _Rule:
+def _adam(rate: Any, steps: int, warm_up: Any) -> _Rule:
     def rule(gradient: Array, memory: Array, count: Array) -> tuple[Array, Array]:
         now = rate * 0.01 ** (count / steps) * (count >= warm_up * steps)
         change, *moments = adam(Adam(0 * gradient, *memory), gradient, now, unbiasing(count + 1))

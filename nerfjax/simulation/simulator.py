@@ -116,7 +116,7 @@ class Simulator:
     def mount(self, rig: Rig) -> None:
         """Replaces the sensors, until the next `reset`. One of the same name keeps its rate and phase."""
         self.rig = rig
-        self._sensors = [x._replace(arrays=jax.device_put(x.arrays)) for x in _Sensor.all_of(rig, self._entropy)]
+        self._sensors = _Sensor.all_of(rig, self._entropy)
 
     def firing_times(self) -> list[np.ndarray]:
         """Of each camera and then each LiDAR, up to the last frame."""
@@ -208,7 +208,9 @@ class Simulator:
     def _show(self, staging: Staging) -> None:
         self._staging, self.times, self.ego, self.actors = staging, staging.times, staging.ego, staging.actors
         self.triggered = self._director.triggered
-        self._traffic, self._atmosphere = jax.device_put((staging.traffic, staging.atmosphere))
+        traffic, self._atmosphere = jax.device_put((staging.traffic, staging.atmosphere))
+        # What a step may replace stays on the host, so that every request packs alike and shares one program.
+        self._traffic = dataclasses.replace(traffic, overrides=staging.traffic.overrides)
         # All at once, since a GPU would wait for each.
         self._plan = dict(zip(self.times.tolist(), zip(*self._follow(self.times), strict=True), strict=True))
 
