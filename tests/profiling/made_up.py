@@ -38,15 +38,16 @@ class Capture:
         self._copies.append((_ns(start), _ns(start + length), 0, _PROCESS << 24, launch, size, kind))
         return start + length
 
-    def python(self, function, role, start, end):
+    def python(self, function, role, start, end, thread=1):
         """Samples of the host, a millisecond apart, as the probe writes them."""
         stack = sum("frames" in record for record in self._host)
         self._host.append({"frames": [["/home/ann/train.py", 12, function]], "role": role})
-        self._host.append({"samples": [[_EPOCH + _ns(start + at), 1, stack] for at in range(1, int(end - start) + 1)]})
+        times = (_EPOCH + _ns(start + at) for at in range(1, int(end - start) + 1))
+        self._host.append({"samples": [[time, thread, stack] for time in times]})
 
-    def compiling(self, function, start, end):
+    def compiling(self, function, start, end, thread=1):
         times = {"start": _EPOCH + _ns(start), "end": _EPOCH + _ns(end)}
-        self._host.append({"compiled": f"jit({function})", **times, "thread": 1})
+        self._host.append({"compiled": f"jit({function})", **times, "thread": thread})
 
     def program(self, text, name="step"):
         (self.folder / "hlo").mkdir(parents=True, exist_ok=True)

@@ -325,3 +325,16 @@ def test_copies_in_a_loop_of_jaxs_own_are_not_the_users_to_fix(capture, scope, f
     for turn in range(40):
         capture.kernel("copy", turn, 1)
     assert kinds(capture.report()) == found
+
+
+def test_a_worker_that_drives_the_gpu_does_not_hide_the_commands_loading(capture):
+    capture.program(module("  ROOT %add = f32[] add(), META"))
+    capture.python("load", "working", 0, 500)
+    capture.python("idle", "working", 500, 700)
+    capture.compiling("step", 500, 550, thread=2)
+    capture.python("answer", "waiting", 500, 700, thread=2)
+    for start in range(600, 700, 5):
+        capture.kernel("add", start, 5)
+    report = capture.report()
+    assert report["command_seconds"] == pytest.approx(0.7, abs=0.01)
+    assert list(report["host_outside_steps"])[:2] == ["load (train.py:12)", "answer (train.py:12)"]

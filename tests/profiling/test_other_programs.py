@@ -1,5 +1,6 @@
 """`nerfjax profile` on a program that knows nothing of it, by way of `jax.profiler`."""
 
+import gc
 import json
 import lzma
 import sys
@@ -12,6 +13,7 @@ from nerfjax.cli.main import main
 from nerfjax.profiling.analysis.memory import memory_of
 from nerfjax.profiling.capture.nsight import Span
 from nerfjax.profiling.capture.passes import capture
+from nerfjax.profiling.capture.probe.nerfjax_sampler import Sampler
 from nerfjax.profiling.readers.hlo import parse_program
 from nerfjax.profiling.readers.host import Host
 from nerfjax.runtime.errors import InputError
@@ -123,6 +125,21 @@ def test_a_script_that_keeps_the_probe_out_is_told_so(tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     with pytest.raises(InputError, match="by setting PYTHONPATH"):
         capture(["env", "PYTHONPATH=.", sys.executable, "-c", "pass"], tmp_path / "out", Span())
+
+
+@pytest.mark.parametrize("collects", [True, False])
+def test_on_python_3_11_no_garbage_is_collected_while_stacks_are_read(monkeypatch, collects):
+    """A collection there can let the sampled thread free the frame that is being read."""
+    collecting, frames, sampler = [], sys._current_frames, Sampler(lambda **_: None)
+    (gc.enable if collects else gc.disable)()
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "version_info", (3, 11))
+        patch.setattr(sys, "setswitchinterval", lambda _: None)
+        patch.setattr(sys, "_current_frames", lambda: collecting.append(gc.isenabled()) or frames())
+        sampler.wait_and_sample()
+    collecting.append(gc.isenabled())
+    gc.enable()
+    assert collecting == [False, collects] and sampler.samples
 
 
 def test_the_peak_of_memory_is_near_xlas_and_names_its_arrays():

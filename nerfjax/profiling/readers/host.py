@@ -112,7 +112,7 @@ def _host(records: list[dict[str, Any]], epoch: int, function: str) -> Host:
     samples = [sample for record in kinds["samples"] for sample in record["samples"]]
     threads = [record["thread"] for record in kinds["compiled"] if record["compiled"] == f"jit({function})"]
     thread = threads[0] if threads else samples and samples[0][1]
-    samples = [sample for sample in samples if sample[1] == thread]
+    samples = _of_thread(samples, thread)
     held: dict[str, Any] = kinds["held"][-1] if kinds["held"] else {"held": [], "bytes": 0}
     return Host(
         times=[time - epoch for time, _, _ in samples],
@@ -125,6 +125,15 @@ def _host(records: list[dict[str, Any]], epoch: int, function: str) -> Host:
         versions=kinds["versions"][0]["versions"] if kinds["versions"] else {},
         missing=list(dict.fromkeys(record["missing"] for record in kinds["missing"])),
     )
+
+
+def _of_thread(samples: list[list[int]], thread: object) -> list[list[int]]:
+    """A worker is sampled only from its first compilation until it ends. Before and after, the main thread tells."""
+    own = [sample for sample in samples if sample[1] == thread]
+    main = [sample for sample in samples if sample[1] == samples[0][1]]
+    if not own:
+        return []
+    return [*(x for x in main if x[0] < own[0][0]), *own, *(x for x in main if x[0] > own[-1][0])]
 
 
 def _doing(frames: list[list[Any]], role: Any) -> Doing:
