@@ -338,3 +338,62 @@ def test_a_worker_that_drives_the_gpu_does_not_hide_the_commands_loading(capture
     report = capture.report()
     assert report["command_seconds"] == pytest.approx(0.7, abs=0.01)
     assert list(report["host_outside_steps"])[:2] == ["load (train.py:12)", "answer (train.py:12)"]
+
+
+def test_a_library_call_is_a_step_though_another_program_has_its_name(capture):
+    capture.program(module("  ROOT %noise = f32[] fusion(), calls=%turn, META", LOOP), "make")
+    capture.program(module('  ROOT %gemm = f32[] custom-call(), custom_call_target="__cublas$gemm", META'), "multiply")
+    capture.kernel("noise", 0, 1)
+    for step in range(20):
+        capture.kernel("nvjet", 10 + 5 * step, 5)
+    capture.python("train", "waiting", 0, 110)
+    assert capture.report()["step_seconds"] == pytest.approx(0.005)
+
+
+def test_where_nothing_repeats_xlas_trials_are_start_up(capture):
+    capture.compiling("make", 0, 10)
+    capture.compiling("step", 20, 100)
+    for start in (30, 60, 110):
+        capture.kernel("gemm", start, 20)
+    capture.python("train", "waiting", 0, 130)
+    assert capture.report()["start_up_seconds"] == pytest.approx(0.08)
+
+
+def test_a_brief_compilation_does_not_explain_a_long_gap(capture):
+    for start in range(0, 1000, 100):
+        capture.kernel("step", start, 5)
+        capture.compiling("helper", start + 6, start + 8)
+        capture.python("decode", "working", start + 8, start + 100)
+    assert kinds(capture.report()) == ["data_starvation"]
+
+
+def test_launches_that_a_callback_makes_late_are_its_cost(capture):
+    call = 'custom-call(%b), custom_call_target="xla_ffi_python_gpu_callback", META'
+    body = LOOP.replace("  ROOT %add", f"  %sine = f32[] sine(%b), META\n  %print = () {call}\n  ROOT %add")
+    loop = "while(%x), condition=%test, body=%turn, META, known_trip_count"
+    capture.program(module(f"  %x = f32[] parameter(0)\n  ROOT %while = f32[] {loop}", body))
+    for turn in range(100):
+        capture.copy(DOWN, 4, capture.kernel("sine", turn / 2, 0.05), 0.002)
+        capture.kernel("add", turn / 2 + 0.3, 0.05)
+    [finding] = capture.report()["findings"]
+    assert (finding["kind"], finding["saving"]) == ("host_callback", pytest.approx(0.8, abs=0.01))
+
+
+@pytest.mark.parametrize(("lead", "kind"), [(4, "sync_blocking"), (0.02, "launch_overhead")])
+def test_late_launches_are_a_waits_cost_only_if_the_host_was_ahead(capture, lead, kind):
+    time = 0
+    for _ in range(20):
+        time = capture.copy(DOWN, 4, capture.kernel("long", time, 0.02, queued=lead), 0.002)
+        for number in range(20):
+            time = capture.kernel(f"at::native::short{number}", time + 0.1, 0.01)
+    [finding, *_] = capture.report()["findings"]
+    assert finding["kind"] == kind and "jax" not in finding["advice"]
+
+
+@pytest.mark.parametrize(("size", "kind"), [(4 * 2**20, "transfer_bound"), (4096, "launch_overhead")])
+def test_a_host_that_is_slow_inside_the_jitted_call_is_not_told_to_jit(capture, size, kind):
+    for start in range(0, 300, 10):
+        capture.kernel("step", start, 3)
+        capture.python("train", "dispatching", start + 3, start + 10)
+        capture.copy(UP, size, start + 9.8, 0.1)
+    assert kinds(capture.report()) == [kind]

@@ -100,10 +100,7 @@ def _beat_of_ranges(timeline: Timeline, work: list[Activity]) -> _Beat | None:
 
 def _beat(timeline: Timeline, work: list[Activity]) -> _Beat | None:
     """A call of a jitted function if one repeats, or else a turn of its outermost loop, or else a round of kernels."""
-    # XLA tries kernels out as it compiles, under the names that they will have.
-    compiling = Coverage(x for x in timeline.host.compilations if x.function is not None)
-    launched = np.array([activity.launch.start if activity.launch else -math.inf for activity in work])
-    work = list(itertools.compress(work, compiling.between(launched, launched + 1) == 0))
+    work = _without_trials(work, timeline)
     known = [activity for activity in work if activity.operation.function]
     if 2 * time_of(known) <= time_of(work):
         named = [activity for activity in work if activity.kind in (Kind.KERNEL, Kind.GRAPH)]
@@ -115,14 +112,21 @@ def _beat(timeline: Timeline, work: list[Activity]) -> _Beat | None:
 
     def once_a_round(depth: int, activity: Activity) -> bool:
         operation = activity.operation  # A library may launch the same kernel several times.
-        is_own = bool(operation.kernel) or (operation.function, depth) not in own_kernels
+        is_own = bool(operation.kernel) or (operation.file, depth) not in own_kernels
         return operation.depth == depth and is_own and not _is_in_a_branch(operation)
 
-    own_kernels = {(x.function, x.depth) for a in known if (x := a.operation).kernel and not _is_in_a_branch(x)}
+    own_kernels = {(x.file, x.depth) for a in known if (x := a.operation).kernel and not _is_in_a_branch(x)}
     for depth in sorted({activity.operation.depth for activity in known}):
         if found := _repeating(known, operation_of, functools.partial(once_a_round, depth)):
             return _Beat(found[0], _unit(found[1].operation))
     return None
+
+
+def _without_trials(work: list[Activity], timeline: Timeline) -> list[Activity]:
+    """XLA tries kernels out as it compiles, under the names that they will have."""
+    compiling = Coverage(x for x in timeline.host.compilations if x.function is not None)
+    launched = np.array([activity.launch.start if activity.launch else -math.inf for activity in work])
+    return list(itertools.compress(work, compiling.between(launched, launched + 1) == 0))
 
 
 def _unit(operation: Operation) -> str:
@@ -223,7 +227,7 @@ def _end_of_start_up(timeline: Timeline) -> int:
 
     Compiling the same kernels again is no start-up, and nor is compiling with under a quarter of the work left.
     """
-    kernels = [activity for activity in timeline.activities if activity.kind in (Kind.KERNEL, Kind.GRAPH)]
+    kernels = _without_trials([x for x in timeline.activities if x.kind in (Kind.KERNEL, Kind.GRAPH)], timeline)
     start = timeline.start
     ends = sorted(compilation.end for compilation in timeline.compilations())
     seen: set[str] = set()

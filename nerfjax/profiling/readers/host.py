@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 from nerfjax.profiling.readers.source import Source, own_frame, short_path
 from nerfjax.runtime.errors import InputError
 
+_TORCH_OPERATION = re.compile(r"site-packages/torch/(nn/|autograd/|optim/|amp/|_tensor\.py|functional\.py|_ops\.py)")
 _WRAPPER = re.compile(r"_[^_].*|<.*|.*wrap.*|inner|decorate.*|reraise_with_filtered_traceback")
 
 
@@ -28,7 +29,7 @@ class Doing(NamedTuple):
     role: Literal["waiting", "loading", "dispatching", "working"]
 
     @property
-    def is_in_jax(self) -> bool:
+    def is_in_framework(self) -> bool:
         """Dispatching, or handing JAX an array."""
         return self.role == "dispatching" or (self.role == "working" and (self.within or "").endswith(" of jax"))
 
@@ -141,6 +142,8 @@ def _doing(frames: list[list[Any]], role: Any) -> Doing:
     where = own_frame(stack)
     if any(frame.file.startswith("<frozen importlib") for frame in stack):
         return Doing(where, "import", role)
+    if role == "working" and stack and _TORCH_OPERATION.match(stack[0].file):
+        role = "dispatching"
     inside = stack[: stack.index(where)][::-1] if where else []
     called = next((frame for frame in inside if not _WRAPPER.fullmatch(frame.function)), None)
     if called and called.function == "cache_miss":  # JAX's way into one, where its quick way will not do.

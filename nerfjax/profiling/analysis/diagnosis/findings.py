@@ -189,6 +189,14 @@ _VARIANTS = {
         "The wait is inside that library's call. Make the call less often, or do without it: Equinox's filter_jit, for "
         "one, waits for each result, and jax.jit does not."
     ),
+    (Cause.LAUNCH_OVERHEAD, "torch"): (
+        "Give each launch more work, with a larger batch or the fused and foreach operations; or launch less, with "
+        "torch.compile or a CUDA graph."
+    ),
+    (Cause.SYNC_BLOCKING, "torch"): (
+        "Take .item(), .cpu(), print and synchronize out of the loop. Keep the values on the GPU, and read them "
+        "together, every so many steps."
+    ),
     (Cause.LAUNCH_OVERHEAD, "in a loop"): (
         "The loop is compiled already, but each turn is launched by itself. Give lax.scan or lax.fori_loop an unroll, "
         "or give each turn more work with jax.vmap."

@@ -35,7 +35,10 @@ SLOWEST_STAGING = 0.5
 
 SMALLEST_BATCH = 1024
 """In bytes. Anything less is a step number or a learning rate."""
+LARGE_BATCH = 2**20
+"""In bytes. Handing this to JAX takes longer than a dispatch."""
 
+_LEAST_COMPILING = 0.1  # Of a gap. Below it, the host was mostly at something else.
 _LEAST_WAITING = 0.25  # Of the samples while the GPU works. With fewer, the host is not one that waits for it.
 _DISPATCH = re.compile(r"Launch(Kernel|Coop)|Graph|TensorMap")
 
@@ -48,6 +51,8 @@ class Gap(NamedTuple):
     Attributes:
         control: the loop, branch or callback of a compiled program in which it lies.
         burst: the nanoseconds before it in which the GPU never ran dry.
+        lead: the nanoseconds by which the last launch before it was ahead of the GPU.
+        is_late: the launch that ends it came after it began.
         usual: for a stall, the nanoseconds of it that an ordinary step idles too.
         period: for a stall that recurs, the steps from one to the next.
     """
@@ -57,6 +62,8 @@ class Gap(NamedTuple):
     cause: Cause
     control: Control | None = None
     burst: int = 0
+    lead: int = 0
+    is_late: bool = False
     usual: int = 0
     period: int | None = None
 
@@ -92,7 +99,7 @@ def find_gaps(timeline: Timeline, start: int, end: int) -> list[Gap]:
                 burst_start = activity.start
         last = max(last, activity, key=lambda candidate: candidate.end)
     gaps = _with_pauses([(judge.by_samples(alike), passes[place]) for place, alike in by_place.items()])
-    return [*judge.edge(start, work[0].start), *sorted(gaps), *judge.edge(last.end, end)]
+    return [*judge.edge(start, work[0].start), *_with_restarts(sorted(gaps)), *judge.edge(last.end, end)]
 
 
 def _with_pauses(places: Sequence[tuple[list[Gap], int]]) -> Iterator[Gap]:
@@ -113,6 +120,17 @@ def _with_pauses(places: Sequence[tuple[list[Gap], int]]) -> Iterator[Gap]:
         yield gap._replace(cause=Cause.HOST_PAUSE) if is_paused and gap in paused else gap
 
 
+def _with_restarts(gaps: list[Gap]) -> Iterator[Gap]:
+    """A wait for a result empties the queue. Late launches are its doing, up to the lead that the host gave up."""
+    lead = 0
+    for gap in gaps:
+        if gap.cause is Cause.SYNC_BLOCKING:
+            lead += gap.lead
+        is_restart = gap.cause is Cause.LAUNCH_OVERHEAD and gap.is_late and not gap.control and gap.duration <= lead
+        yield gap._replace(cause=Cause.SYNC_BLOCKING) if is_restart else gap
+        lead = max(lead - gap.duration * gap.is_late, 0)
+
+
 def _time_in(gaps: Iterable[Gap]) -> int:
     return sum(gap.duration for gap in gaps)
 
@@ -128,6 +146,9 @@ class _Judge:
         transfers = [activity for activity in timeline.activities if activity.is_transfer]
         self._timeline = timeline
         self._compilations = _Events(timeline.compilations())
+        self._compiling = Coverage(timeline.host.compilations)
+        operations = (activity.operation for activity in timeline.activities)
+        self._callbacks = {x.within: x.then for x in operations if x.within and x.then and x.then.kind == CALLBACK}
         self._transfers = _Events(transfers)
         self._copying = Coverage(transfer for transfer in transfers if transfer.size >= SMALLEST_BATCH)
         self._dispatching = Coverage(_dispatches(timeline) if timeline.on_gpu else timeline.calls)
@@ -150,7 +171,7 @@ class _Judge:
 
     def gap(self, before: Activity, after: Activity, burst: int) -> Gap:
         start, end = before.end, after.start
-        if end - start > SHORTEST_COMPILATION and self._compilations.ending(start, end):
+        if end - start > SHORTEST_COMPILATION and self._compiles(start, end):
             return Gap(start, end, Cause.RECOMPILATION)
         if not self._timeline.on_gpu:
             return Gap(start, end, self._blame_on_a_cpu(start, end))
@@ -162,9 +183,20 @@ class _Judge:
             if after.operation.within or end - start < SLOWEST_WAKE:
                 return Gap(start, end, Cause.HOST_CONTROL_FLOW, control)
         cause, within = self._blame(before, after, burst), before.operation.within and after.operation.within
-        if cause is Cause.LAUNCH_OVERHEAD and within and within.asks_host and after.launch and after.launch.end > start:
-            cause = Cause.HOST_CONTROL_FLOW  # Each test empties the queue, so the launches after it come late.
-        return Gap(start, end, cause, within, burst)
+        is_late = after.launch is not None and after.launch.end > start
+        # Each test or callback empties the queue, so the launches after it come late.
+        if cause is Cause.LAUNCH_OVERHEAD and within and is_late:
+            if within in self._callbacks:
+                return Gap(start, end, Cause.HOST_CALLBACK, self._callbacks[within])
+            if within.asks_host:
+                return Gap(start, end, Cause.HOST_CONTROL_FLOW, within)
+        lead = max(start - before.launch.end, 0) if before.launch else 0
+        return Gap(start, end, cause, within, burst, lead, is_late)
+
+    def _compiles(self, start: int, end: int) -> bool:
+        """Without the probe, only the end of a compilation shows."""
+        is_brief = self._compiling.total and self._compiling.between(start, end) < _LEAST_COMPILING * (end - start)
+        return bool(self._compilations.ending(start, end)) and not is_brief
 
     def by_samples(self, alike: list[Gap]) -> list[Gap]:
         """Most gaps are too short to hold a sample, so those between the same two kernels share theirs."""
@@ -174,17 +206,22 @@ class _Judge:
         for gaps in [short, *([gap] for gap in unexplained if gap.duration >= SURELY_SAMPLED)]:
             causes |= dict.fromkeys(gaps, self._sampled(gaps))
 
+        fed = [gap for gap in alike if gap.cause is Cause.DATA_STARVATION and gap not in causes]
+        if (self._share(lambda doing: doing.is_in_framework, fed) or 0) > 0.5:
+            size = sum(copy.size for gap in fed for copy in self.bulk(gap.start, gap.end)) / len(fed)
+            causes |= dict.fromkeys(fed, Cause.TRANSFER_BOUND if size >= LARGE_BATCH else Cause.LAUNCH_OVERHEAD)
+
         # A host whose own work outlasts the GPU's would fall behind even if it did not wait.
         synced = [gap for gap in alike if gap.cause is Cause.SYNC_BLOCKING]
-        own = self._share(lambda doing: doing.role != "waiting" and not doing.is_in_jax, synced) or 0
+        own = self._share(lambda doing: doing.role != "waiting" and not doing.is_in_framework, synced) or 0
         if own > 0.5 and own * _time_in(synced) > sum(gap.burst for gap in synced):
             causes |= dict.fromkeys(synced, Cause.DATA_STARVATION)
         return [gap._replace(cause=causes.get(gap, gap.cause)) for gap in alike]
 
     def _sampled(self, gaps: list[Gap]) -> Cause:
         if self._timeline.on_gpu:
-            in_jax = self._share(lambda doing: doing.is_in_jax, gaps) or 0
-            return Cause.LAUNCH_OVERHEAD if in_jax > 0.5 else Cause.DATA_STARVATION
+            dispatching = self._share(lambda doing: doing.is_in_framework, gaps) or 0
+            return Cause.LAUNCH_OVERHEAD if dispatching > 0.5 else Cause.DATA_STARVATION
         roles = Counter[str]()
         for doing, time in self._timeline.host.during((gap.start, gap.end) for gap in gaps).items():
             roles[doing.role] += time

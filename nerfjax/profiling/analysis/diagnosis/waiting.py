@@ -106,7 +106,13 @@ def _culprit(cause: Cause, timeline: Timeline, spent: Counter[Doing]) -> Doing |
 def _sync_variant(warm: Timeline, culprit: Doing | None) -> str:
     if culprit and culprit.within and not culprit.within.endswith((" of jax", " of numpy", " of torch")):
         return "in a library"
+    if _is_torchs(warm):
+        return "torch"
     return "" if warm.host.times or any(activity.operation.function for activity in warm.activities) else "unknown"
+
+
+def _is_torchs(warm: Timeline) -> bool:
+    return any("at::native::" in activity.name for activity in warm.activities)
 
 
 def _variant(warm: Timeline, gaps: Sequence[Gap], control: Control | None, spent: Counter[Doing]) -> str:
@@ -115,6 +121,8 @@ def _variant(warm: Timeline, gaps: Sequence[Gap], control: Control | None, spent
     if cause is Cause.LAUNCH_OVERHEAD:
         if control:
             return "in a loop"
+        if _is_torchs(warm):
+            return "torch"
         updates = Coverage(call for call in warm.calls if "SetParams" in call.name)
         updating = updates.between([gap.start for gap in gaps], [gap.end for gap in gaps]).sum()
         return "graph updates" if updating > _LEAST_NAMED * sum(gap.duration for gap in gaps) else ""

@@ -47,7 +47,8 @@ class Sampler:
         self._drivers |= {frame.f_code for frame in frames}
         # Once compiled, a jitted function is called with no frame of its own, so it is known by its name.
         callers = (x.f_back for x in frames if x.f_back and _JAX.search(x.f_code.co_filename))
-        self._jitted |= {_callee(x) for x in callers if not _JAX.search(x.f_code.co_filename)} - {""}
+        names = (_callee(x) for x in callers if not _JAX.search(x.f_code.co_filename))
+        self._jitted |= {re.sub(r"\.(lower|trace)$", "", name) for name in names if name}
 
     def wait_and_sample(self) -> None:
         # Busy Python yields only every 5 ms, so a sample would land after short work and never in it. A shorter
