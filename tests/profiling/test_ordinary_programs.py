@@ -50,6 +50,7 @@ def test_the_cured_program_gets_no_finding(report_of, name):
 @pytest.mark.parametrize(
     ("name", "kind", "slow", "quick"),
     [
+        ("augmenting", "data_starvation", 117.6, 12.71),  # On an H200, and written without sight of the rules.
         ("classifier", "periodic_stall", 21.66, 7.222),
         ("decoder", "device_copies", 3.842, 1.532),
         ("ode_solver", "host_control_flow", 3.489, 1.293),  # Cured, it is copies_in_a_loop.
@@ -67,6 +68,13 @@ def test_so_does_a_fault_whose_cure_has_no_clean_capture(report_of, name, kind, 
 def test_a_large_bfloat16_products_rate_is_2mnk_over_the_programs_clock(report_of):
     [product] = report_of("product")["products"]
     assert product["flops_per_second"] == pytest.approx(2 * 8192**3 / (PROGRAMS["product"][-1] / 1000), rel=0.05)
+
+
+def test_the_memsets_of_start_up_are_no_steps(report_of):
+    """Of an H200. The capture lost its record of compilations, so XLA's trial products were deleted from it."""
+    report = report_of("two_lambdas")
+    assert (report["step_seconds"], report["findings"]) == (pytest.approx(2.715e-3, rel=0.05), [])
+    assert report["products"][0]["flops_per_second"] == pytest.approx(2 * 12288**2 * 6144 / 2.715e-3, rel=0.05)
 
 
 @pytest.mark.parametrize(

@@ -113,7 +113,8 @@ def _beat(timeline: Timeline, work: list[Activity]) -> _Beat | None:
     def once_a_round(depth: int, activity: Activity) -> bool:
         operation = activity.operation  # A library may launch the same kernel several times.
         is_own = bool(operation.kernel) or (operation.file, depth) not in own_kernels
-        return operation.depth == depth and is_own and not _is_in_a_branch(operation)
+        is_sure = activity.kind is not Kind.MEMSET  # It has no name, so those of start-up pass for the step's.
+        return operation.depth == depth and is_own and is_sure and not _is_in_a_branch(operation)
 
     own_kernels = {(x.file, x.depth) for a in known if (x := a.operation).kernel and not _is_in_a_branch(x)}
     for depth in sorted({activity.operation.depth for activity in known}):
