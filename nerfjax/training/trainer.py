@@ -154,7 +154,7 @@ def start_training(
         with cluster.together():
             extras = {share: method.share_of_extras(capture, share) for share in sharding.local_shares(mesh).values()}
         opening = threads.started("feed", Feeds, mesh, functools.partial(_open_feed, capture, method, config, extras))
-        stack.callback(opening.add_done_callback, lambda feed: feed.exception() or feed.result().close())
+        stack.callback(opening.add_done_callback, _close_if_opened)
         if history.step:
             with cluster.together():
                 state = checkpoints.restore(method)
@@ -210,6 +210,11 @@ def _import_for_the_end() -> None:
     """Not while the run trains: loading a library holds Python's lock for long."""
     orbax_files()
     importlib.import_module("scipy.optimize")  # for the camera model's predictions
+
+
+def _close_if_opened(feed: Future[Feeds]) -> None:
+    if not feed.exception():
+        feed.result().close()
 
 
 def _open_feed(
