@@ -111,9 +111,8 @@ def test_each_process_has_a_capture_that_shows_its_collectives(trained, capsys):
         assert "in collectives" in capsys.readouterr().out and "in collectives" in (folder / "report.html").read_text()
 
 
-@pytest.mark.parametrize(
-    "method", [["--method=flat-color"], pytest.param(SPLATS, marks=pytest.mark.slow)], ids=["flat-color", "splat"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("method", [["--method=flat-color"], SPLATS], ids=["flat-color", "splat"])
 def test_a_run_survives_a_killed_process_and_a_stopped_one(method, data, tmp_path):
     run, unbroken, train = tmp_path / "run", tmp_path / "unbroken", ("train", f"--data={data}", "--steps=300", *method)
     command = *train, f"--out={run}", "--checkpoint_every=20", "--resume"
