@@ -61,7 +61,8 @@ def backward(points: Array, cotangent: Array, pyramid: Pyramid, implementation: 
 def look_up_side(table: Ref, point: Sequence[Array], x_side: Array, pyramid: Pyramid, levels: Array) -> Array:
     """[threads, levels, features]: the four corners on each thread's side. All its loads are in flight at once."""
     level = Level(*(_select(values, levels)[..., None] for values in pyramid.levels()))
-    y_and_z, feature = lax.iota(jnp.int32, 4), lax.iota(jnp.int32, table.shape[1])
+    # Triton broadcasts an index only at its full rank.
+    y_and_z, feature = lax.iota(jnp.int32, 4), lax.iota(jnp.int32, table.shape[1])[None, None, None]
     sides = x_side[:, None, None], y_and_z & 1, y_and_z >> 1
     entry, weight = corner([x[:, None, None] for x in point], level, sides)
     return (weight[..., None] * table[entry[..., None], feature].astype(jnp.float32)).sum(axis=2)
