@@ -10,6 +10,13 @@ from jax import Array
 
 from pallas_kernels.project_adam.maths import Adam, adam, dither, unbiasing
 
+COOLING, COLDEST = 0.3, 0.02
+
+
+def cooling(step: Array, steps: int) -> Array:
+    """A factor on a rate, which falls evenly to `COLDEST` over the last `COOLING` of the run."""
+    return jnp.clip((1 - step / steps) / COOLING, COLDEST, 1)
+
 
 class SparseAdam(optax.GradientTransformation):
     """Adam that leaves a value, and its running means, alone while its gradient is zero.

@@ -14,7 +14,6 @@ from jax import Array
 
 from nerfjax.gaussians import Gaussians
 from nerfjax.geometry.arrays import Values, namespace
-from nerfjax.runtime.trees import name_of
 from pallas_kernels.project.maths import BLOCK, dot, rotation_columns
 from pallas_kernels.project_adam.maths import EMPTY_LOGIT
 from pallas_kernels.runs import search_sorted
@@ -119,13 +118,10 @@ class GaussianPool(NamedTuple):
         )
         return GaussianPool(slots, self.nodes, notes, moments)
 
-    def without_moments(self, which: Array, keep: Sequence[str] = ()) -> "GaussianPool":
-        """Zeroes the optimisers' state in the slots of a mask, but for the fields named in `keep`."""
-
-        def forget(path: Any, x: Any) -> Any:
-            return jnp.where(which, 0, x) if self._is_by_slot(x) and name_of(path[-1]) not in keep else x
-
-        return self._replace(moments=jax.tree.map_with_path(forget, self.moments))
+    def without_moments(self, which: Array) -> "GaussianPool":
+        """Zeroes the optimisers' state in the slots of a mask."""
+        moments = jax.tree.map(lambda x: jnp.where(which, 0, x) if self._is_by_slot(x) else x, self.moments)
+        return self._replace(moments=moments)
 
     def in_morton_order(self, radius: Any = 1.0) -> "GaussianPool":
         """With unused slots last in each node. A view then touches runs of slots, and skips the rest."""

@@ -103,6 +103,13 @@ def test_guided_splits_where_the_picture_is_wrong_and_prunes_what_adds_nothing()
     assert colors(refined([1] * 4, [0] * 4, opacity=0.001)) == [0, 1, 2, 3]
 
 
+def test_by_gradient_splits_what_the_loss_would_move_most():
+    pool = pool_of([0.5, 0.5, 0.5, 0.001], [0.1] * 4, capacity=5, position_gradient=np.float32([0, 1, 0, 9, 0]))
+    refined = jax.jit(ByGradient(SETUP).refine)(pool, 500, KEY)
+    assert colors(refined) == [0, 1, 2, 1], "the dead one's slot is reused, and one splat splits only once"
+    assert np.ptp(refined.slots.means[:, [1, 3]], axis=1).max() > 0.1
+
+
 @pytest.mark.parametrize(
     "strategy",
     [Guided(McmcConfig(), SETUP), Mcmc(McmcConfig(), SETUP), Classic(ClassicConfig(), SETUP), ByGradient(SETUP)],

@@ -38,7 +38,7 @@ class Mcmc(Strategy):
         return Prior(self.config.opacity_penalty / count, self.config.scale_penalty / count, self.config.noise)
 
     def refine(self, pool: GaussianPool, step: Array, key: Array) -> GaussianPool:
-        pool, _, changed = relocate(pool, pool.opacities, self.open_share(pool, step), key)
+        pool, changed = relocate(pool, self.open_share(pool, step), key)
         return pool.without_moments(changed)
 
     def open_share(self, pool: GaussianPool, step: Array) -> Array:

@@ -1,7 +1,5 @@
 """Turns dead slots into copies of live splats."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,24 +10,16 @@ from nerfjax.gaussians.pool import MIN_OPACITY, GaussianPool
 from pallas_kernels.runs import search_sorted
 
 
-class Relocated(NamedTuple):
-    """`born` marks the new copies, and `changed` their parents and the dead as well."""
+def relocate(pool: GaussianPool, open_share: Array, key: Array) -> tuple[GaussianPool, Array]:
+    """Fills the first `open_share` of each node's slots. Parents come from that node, in proportion to opacity.
 
-    pool: GaussianPool
-    born: Array
-    changed: Array
-
-
-def relocate(pool: GaussianPool, weights: Array, open_share: Array, key: Array) -> Relocated:
-    """Fills the first `open_share` of each node's slots. Parents come from that node, in proportion to `weights`.
-
-    They and their copies are shrunk and dimmed, so that the picture hardly changes.
+    They and their copies are shrunk and dimmed, so that the picture hardly changes. Also marks the slots that changed.
     """
     opacity, slot, (first, end) = pool.opacities, jnp.arange(pool.size), pool.node_bounds()
     alive = opacity > MIN_OPACITY
 
     # Integer sums are exact, so a splat without weight is never drawn.
-    weights = jnp.where(alive, weights + 1e-20, 0)
+    weights = jnp.where(alive, opacity, 0)
     shares = weights / jnp.maximum(pool.node_sums(weights), 1e-30)
     totals = jnp.pad(jnp.cumsum(jnp.ceil(shares * (end - first) * (2**29 // pool.size)).astype(jnp.int32)), (1, 0))
     draws = jax.random.randint(key, slot.shape, totals[first], totals[end])
@@ -43,7 +33,7 @@ def relocate(pool: GaussianPool, weights: Array, open_share: Array, key: Array) 
         opacity_logits=jnp.where(divided, logit(shared_opacity), pool.slots.opacity_logits),
         log_scales=pool.slots.log_scales + jnp.where(divided, jnp.log(shrink), 0),
     )
-    return Relocated(pool.killed(dead).copied(source), born, divided | dead)
+    return pool.killed(dead).copied(source), divided | dead
 
 
 def give_free_slots(pool: GaussianPool, priority: Array, wanting: Array, free: Array) -> Array:

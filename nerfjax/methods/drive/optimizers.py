@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from nerfjax.gaussians.optimizer import SparseAdam
+from nerfjax.gaussians.optimizer import SparseAdam, cooling
 from nerfjax.method import Setup
 from nerfjax.methods.drive.config import DriveRates
 from nerfjax.methods.engine.state import Params
@@ -31,15 +31,15 @@ def optimizers(rates: DriveRates, sh_degree: int, setup: Setup) -> dict[str, opt
         return optax.adam(lambda step: scale * rate * decay(step), eps=1e-10)
 
     def dense(rate: Any) -> optax.GradientTransformation:
-        return optax.adam(rate, eps=EPSILON)
+        return _cooled(optax.adam(rate, eps=EPSILON), setup.steps)
 
-    is_base = np.arange((sh_degree + 1) ** 2)[:, None, None] == 0
+    by_degree = scale * np.where(np.arange((sh_degree + 1) ** 2)[:, None, None] == 0, rates.color, rates.harmonics)
     return {
         "means": _by_size(dense(lambda step: rates.means * decay(step))),
         "quats_wxyz": dense(rates.quats * scale),
         "log_scales": dense(lambda step: rates.scales * scale * jnp.sqrt(decay(step))),
         "opacity_logits": dense(rates.opacities * math.sqrt(scale)),
-        "sh": SparseAdam(np.where(is_base, rates.color, rates.harmonics) * scale),
+        "sh": SparseAdam(lambda step: by_degree * cooling(step, setup.steps)),
         "surface": dense(scale * np.array([[rates.surface], [rates.surface], [rates.beam_opacity]], np.float32)),
         "visibility": optax.set_to_zero(),
         "poses": decaying(rates.poses),
@@ -48,6 +48,16 @@ def optimizers(rates: DriveRates, sh_degree: int, setup: Setup) -> dict[str, opt
         "sky": decaying(rates.sky),
         "exposure": decaying(rates.exposure),
     }
+
+
+def _cooled(adam: optax.GradientTransformation, steps: int) -> optax.GradientTransformation:
+    """By Adam's own count, so that it adds no state."""
+
+    def update(gradient: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        change, stepped = adam.update(gradient, state, params)
+        return change * cooling(state[0].count, steps), stepped
+
+    return optax.GradientTransformation(adam.init, update)  # type: ignore[arg-type]
 
 
 def _by_size(adam: optax.GradientTransformation) -> optax.GradientTransformation:

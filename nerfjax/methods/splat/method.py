@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
@@ -19,7 +18,7 @@ from nerfjax.gaussians import Gaussians
 from nerfjax.gaussians.files import read_quietly, sources
 from nerfjax.gaussians.formats.stored import SplatFile
 from nerfjax.gaussians.motion import MovingSplats
-from nerfjax.gaussians.optimizer import SparseAdam
+from nerfjax.gaussians.optimizer import SparseAdam, cooling
 from nerfjax.gaussians.pool import GaussianPool, Slots
 from nerfjax.gaussians.strategies import Strategy
 from nerfjax.gaussians.strategies.classic import Classic
@@ -44,8 +43,6 @@ SH_DEGREE_EVERY = 1 / 30
 """The share of the run after which the next degree of harmonics starts to learn."""
 FINAL_RATE = 0.01
 """Of those that decay, as a share of the first."""
-COOLING, COLDEST = 0.3, 0.02
-"""Over this last share of a guided run, every rate falls evenly, to this much of itself."""
 
 
 class SplatMethod(GaussianMethod):
@@ -101,9 +98,7 @@ class SplatMethod(GaussianMethod):
         by_degree = np.where(degrees == 0, rates.color, rates.harmonics)
 
         def adam(rate: Callable[[Array], Any]) -> SparseAdam:
-            return SparseAdam(
-                lambda step: rate(step) * (jnp.clip((1 - step / steps) / COOLING, COLDEST, 1) if cools else 1)
-            )
+            return SparseAdam(lambda step: rate(step) * (cooling(step, steps) if cools else 1))
 
         return {
             "means": adam(lambda step: rates.means * self._decay(step)),
