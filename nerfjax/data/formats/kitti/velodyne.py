@@ -70,7 +70,8 @@ def measure_beams(file: Path) -> Beams:
         return Beams()
     cones = [(np.hypot(x, y), z) for x, y, z in (points[beams == beam].T.astype(float) for beam in np.unique(beams))]
     apexes = [np.linalg.lstsq(np.vander(radius, 2), z)[0][1] for radius, z in cones]
-    height = float(np.mean(apexes))
+    # The lower block of beams sits 8 cm below. It sees mostly road, and the upper one outlines, where parallax shows.
+    height = float(np.mean(apexes[: len(apexes) // 2]))
     return Beams(np.array([np.median(np.arctan2(z - height, radius)) for radius, z in cones]), height)
 
 
