@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import scipy.ndimage
@@ -25,6 +26,26 @@ TOLERANCE = 0.1
 """Of the logarithm of depths that agree."""
 
 
+class PlaneSweep(NamedTuple):
+    """The `costs` of each of the `planes`, as [planes, height, width], at every `stride`th pixel of the view."""
+
+    view: View
+    stride: int
+    planes: np.ndarray
+    costs: np.ndarray
+
+    def depths(self) -> np.ndarray:
+        """For every pixel. Its many small steps would spend their time on Python's lock beside other threads."""
+        (view, stride, planes, costs), camera = self, self.view.camera
+        colors = view.rgba[::stride, ::stride, :3].astype(np.int16)
+        down, across = (
+            _smoothed(costs.transpose(1, 0, 2), colors),
+            _smoothed(costs.transpose(2, 0, 1), colors.swapaxes(0, 1)),
+        )
+        depths = planes[(down + across.T).argmin(axis=1)].repeat(stride, axis=0).repeat(stride, axis=1)
+        return depths[: camera.height, : camera.width]
+
+
 def neighbours(view: View, views: Sequence[View], baselines: Sequence[float]) -> list[list[View]]:
     """Those that look the same way from about so far off: the earlier, and the later."""
     own, all_poses = np.asarray(view.camera.world_from_camera), np.array([x.camera.world_from_camera for x in views])
@@ -46,8 +67,8 @@ def has_parallax(view: View, rays: np.ndarray, views: Sequence[View]) -> np.ndar
     return np.fmin.reduce(sides) > PARALLAX if sides else np.zeros(colors.shape[:2], bool)
 
 
-def swept_depths(view: View, rays: np.ndarray, views: Sequence[View], known: np.ndarray) -> np.ndarray:
-    """A depth for every pixel, found for every other one. The finite ones of `known` lend theirs to plain surfaces."""
+def plane_sweep(view: View, rays: np.ndarray, views: Sequence[View], known: np.ndarray) -> PlaneSweep:
+    """The finite depths of `known` lend theirs to plain surfaces."""
     stride = 2 if view.camera.intrinsics[0] > 150 else 1
     rays, colors, known = (x[::stride, ::stride] for x in (rays, view.rgba[..., :3], known))
     colors = colors.astype(np.int16)
@@ -62,9 +83,7 @@ def swept_depths(view: View, rays: np.ndarray, views: Sequence[View], known: np.
     ratios = planes[:, None] / known[measured]
     errors = np.abs(np.log(ratios)) / TOLERANCE
     costs[:, measured] = MISMATCH * errors.clip(max=3)
-    costs = _smoothed(costs.transpose(1, 0, 2), colors) + _smoothed(costs.transpose(2, 0, 1), colors.swapaxes(0, 1)).T
-    depths = planes[costs.argmin(axis=1)].repeat(stride, axis=0).repeat(stride, axis=1)
-    return depths[: view.camera.height, : view.camera.width]
+    return PlaneSweep(view, stride, planes, costs)
 
 
 def confirmed(camera: Camera, depths: np.ndarray, others: Sequence[tuple[Camera, np.ndarray]]) -> np.ndarray:

@@ -74,7 +74,7 @@ def surveyed(views: Sequence[View], measured: Sequence[np.ndarray], beams: Beams
     count = min(max(LEAST_SWEPT, int(SWEPT_SHARE * len(views))), len(views))
     chosen = evenly_spaced(len(views), count)
 
-    def survey(index: int) -> Survey:
+    def survey(index: int) -> tuple[Survey, stereo.PlaneSweep | None]:
         view, depths = views[index], measured[index]
         rays, returned = stereo.rays_of(view.camera), np.isfinite(depths)
         units = rays / np.linalg.norm(rays, axis=-1, keepdims=True)
@@ -85,10 +85,12 @@ def surveyed(views: Sequence[View], measured: Sequence[np.ndarray], beams: Beams
         maps = view.rgba[..., :3], shown, rise, returned, topmost, stereo.has_parallax(view, rays, views)
         turns = upright_turns(view.camera, up)
         sky, solid, *rest = (np.rot90(x, -turns) for x in skyline(*(np.rot90(x, turns) for x in maps)))
-        swept = stereo.swept_depths(view, rays, views, _on_one_surface(depths)) if index in chosen else None
-        return Survey(view, depths, units, Skyline(sky, solid | (rise < GROUND_BELOW), *rest), swept)
+        sweep = stereo.plane_sweep(view, rays, views, _on_one_surface(depths)) if index in chosen else None
+        return Survey(view, depths, units, Skyline(sky, solid | (rise < GROUND_BELOW), *rest)), sweep
 
-    surveys = map_in_threads(survey, range(len(views)))
+    surveys = [
+        x._replace(swept=sweep.depths()) if sweep else x for x, sweep in map_in_threads(survey, range(len(views)))
+    ]
     depths_of = {id(x.view): x.swept for x in surveys if x.swept is not None}
 
     def checked(own: Survey) -> Survey:
