@@ -10,6 +10,7 @@ from jax import Array
 from nerfjax.geometry import poses, rotations
 from nerfjax.geometry.arrays import Values, namespace
 from nerfjax.geometry.camera import Camera
+from nerfjax.scene.false_color import FalseColor
 from nerfjax.scene.splines import control_points, spline_weights
 from nerfjax.scene.tracks import Paths
 
@@ -51,6 +52,7 @@ class Corrections(NamedTuple):
     mounts: Any = None
     exposure: Exposure | None = None
     shutter: Any = 1.0
+    false_color: FalseColor | None = None
 
     def on_board(self, logged: Values, time: Values | float) -> Values:
         """Where something on the ego really was, given where the log puts it."""
@@ -78,5 +80,10 @@ class Corrections(NamedTuple):
         readout, exposure_time = self.shutter * camera.readout, self.shutter * camera.exposure_time
         return dataclasses.replace(camera, readout=readout, exposure_time=exposure_time)
 
-    def colors(self, rgb: Array, camera: Camera) -> Array:
+    def exposed(self, rgb: Array, camera: Camera) -> Array:
         return self.exposure.apply(rgb, camera) if self.exposure else rgb
+
+    def colors(self, rgb: Array, camera: Camera) -> Array:
+        """The photo that the camera makes of a picture of the scene."""
+        rgb = self.exposed(rgb, camera)
+        return self.false_color.apply(rgb, camera) if self.false_color else rgb

@@ -17,6 +17,7 @@ class Parts:
     lidar: Annotated[bool, "Seed from the sweeps, and learn to predict them."] = True
     refinement: Annotated[bool, "Refine the ego trajectory, the tracks and the cameras' mounts."] = True
     exposure: Annotated[bool, "Learn each camera's gain and black level."] = True
+    false_color: Annotated[bool, "Model the coloured fringes that demosaicing leaves at fixed pixels."] = True
     flat_road: Annotated[bool, "Keep the road's splats flat, on the surface that the LiDAR saw."] = True
 
 
@@ -24,11 +25,11 @@ class Parts:
 class DriveRates:
     """Adam's learning rates, in a run of 10,000 steps or more. Shorter runs raise them."""
 
-    means: Annotated[float, "Learning rate of positions, as a share of a splat's size; it decays to 2%."] = 0.03
-    quats: Annotated[float, "Learning rate of rotations."] = 1e-3
-    scales: Annotated[float, "Learning rate of log scales."] = 5e-3
+    means: Annotated[float, "Learning rate of positions, as a share of a splat's size; it decays to 2%."] = 0.06
+    quats: Annotated[float, "Learning rate of rotations."] = 3e-3
+    scales: Annotated[float, "Learning rate of log scales."] = 7.5e-3
     opacities: Annotated[float, "Learning rate of opacity logits."] = 0.03
-    color: Annotated[float, "Learning rate of the base colour."] = 2.5e-3
+    color: Annotated[float, "Learning rate of the base colour."] = 5e-3
     harmonics: Annotated[float, "Learning rate of view-dependent colour."] = 2.5e-4
     surface: Annotated[float, "Learning rate of what only a LiDAR sees."] = 0.01
     beam_opacity: Annotated[float, "Learning rate of how a beam's opacity differs from light's, as in glass."] = 0.01
@@ -45,9 +46,9 @@ class DriveConfig:
     max_splats: Annotated[int | None, "Cap on splats. Default: by device and capture size."] = None
     sh_degree: Annotated[int | None, "Degree of the spherical harmonics, 0 to 3. Default: 2, or 0 on a CPU."] = None
     ssim_weight: Annotated[float, "Share of 1 - SSIM in the photometric loss; the rest is L1."] = 0.2
-    l2_weight: Annotated[float, "Weight of the mean squared error, which is added to that."] = 3.0
-    depth_weight: Annotated[float, "Weight of the LiDAR's mean range error, per metre."] = 0.1
-    camera_depth_weight: Annotated[float, "Weight of the error in the logarithm of a camera's depth."] = 0.05
+    l2_weight: Annotated[float, "Weight of the mean squared error, which is added to that."] = 8.0
+    depth_weight: Annotated[float, "Weight of the LiDAR's mean range error, per metre."] = 0.15
+    camera_depth_weight: Annotated[float, "Weight of the error in the logarithm of a camera's depth."] = 0.06
     sky_weight: Annotated[float, "Weight of the opacity in front of the sky."] = 0.2
     opacity_penalty: Annotated[float, "Weight of the mean opacity of the background that is in view."] = 0.01
     parts: Parts = Parts()

@@ -76,7 +76,7 @@ class DriveMethod(GaussianMethod):
     @classmethod
     def complete(cls, config: DriveConfig, footage: Footage) -> DriveConfig:
         on_cpu = jax.default_backend() == "cpu"
-        splats = min((20 if on_cpu else 170) * math.sqrt(footage.pixels), 50_000 if on_cpu else 3_000_000)
+        splats = min((20 if on_cpu else 120) * math.sqrt(footage.pixels), 50_000 if on_cpu else 3_000_000)
         return dataclasses.replace(
             config,
             max_splats=config.max_splats or max(2_000, int(float(f"{splats:.1g}"))),
@@ -98,13 +98,13 @@ class DriveMethod(GaussianMethod):
         return ByGradient(self.setup)
 
     def start(self, capture: Capture, samples: Sequence[View], seed: int) -> tuple[Params, DriveAux]:
-        params, aux = start(capture, samples, self.config, seed).finish()
+        params, aux = start(capture, samples, self.config, self.setup.downscale, seed).finish()
         return params, aux
 
     def draft(self, capture: Capture, samples: Sequence[View], seed: int) -> Draft:
         if (type(self).init, type(self).start) != (GaussianMethod.init, DriveMethod.start):  # They may change shapes.
             return super().draft(capture, samples, seed)
-        outline, finish = start(capture, samples, self.config, seed)
+        outline, finish = start(capture, samples, self.config, self.setup.downscale, seed)
         return Draft(self._extended(capture, *outline), lambda: self._extended(capture, *finish()))
 
     def make_divisible(self, state: TrainState) -> TrainState:
@@ -197,7 +197,7 @@ class DriveMethod(GaussianMethod):
 
     def _guided_loss(self, known: guides.Guides, model: Model, view: TrainingView, drawn: Drawn) -> Array:
         guide = known.on_pixels(view.index, view.camera)
-        sky = guides.sky_share(guide, view.photo, model.corrections.colors(drawn.behind, view.camera))
+        sky = guides.sky_share(guide, view.photo, model.corrections.exposed(drawn.behind, view.camera))
         by_pixel = (
             HOLE_WEIGHT * (guide >= guides.SOLID) * (1 - view.alpha)
             + self.config.sky_weight * sky * view.alpha

@@ -11,6 +11,7 @@ from nerfjax.methods.drive.strays import Strays
 from nerfjax.methods.engine.state import Model, Params
 from nerfjax.scene.corrections import Corrections, Exposure
 from nerfjax.scene.deformation import Deformation
+from nerfjax.scene.false_color import FalseColor
 from nerfjax.scene.graph import SceneGraph, Tracks
 from nerfjax.scene.ground import Ground
 from nerfjax.scene.sky import Sky
@@ -58,6 +59,7 @@ class DriveAux(NamedTuple):
     ground: Ground | None = None
     photographed: Any = None
     strays: Strays | None = None
+    false_color: FalseColor | None = None
 
 
 def model_of(params: Params, aux: DriveAux) -> Model:
@@ -78,5 +80,6 @@ def model_of(params: Params, aux: DriveAux) -> Model:
             jnp.where(known, x.T, (known * x.T).sum(axis=-1, keepdims=True) / known.sum()).T for x in (steady, drift)
         )
     steady, drift = (scales.exposure * (x - x.mean(axis=-2, keepdims=True)) for x in (steady, drift))
-    corrections = Corrections((logged_ego, paths), scales.mounts * params.mounts, Exposure(steady, drift), aux.shutter)
+    mounts, exposure = scales.mounts * params.mounts, Exposure(steady, drift)
+    corrections = Corrections((logged_ego, paths), mounts, exposure, aux.shutter, aux.false_color)
     return Model(SceneGraph(GaussianPool(params.slots, aux.nodes), tracks, deformation, sky), corrections)

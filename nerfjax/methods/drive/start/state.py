@@ -16,15 +16,17 @@ from nerfjax.geometry.camera import Camera
 from nerfjax.method import Draft
 from nerfjax.methods.drive import confinement, labels
 from nerfjax.methods.drive.config import DriveConfig, Parts
+from nerfjax.methods.drive.start import demosaicing
 from nerfjax.methods.drive.start.seeding import Layout, Seeds, allot, seed_drive
 from nerfjax.methods.drive.start.survey import Beams
 from nerfjax.methods.drive.start.traffic import Traffic, level_axes
 from nerfjax.methods.drive.state import DriveAux, RateScales
 from nerfjax.methods.drive.sweeps import Measured
 from nerfjax.methods.engine.state import Params
-from nerfjax.runtime.threads import map_in_threads
+from nerfjax.runtime.threads import map_in_threads, started
 from nerfjax.scene.corrections import Exposure
 from nerfjax.scene.deformation import Deformation, still_lattices
+from nerfjax.scene.false_color import FalseColor
 
 logger = logging.getLogger(__name__)
 
@@ -41,12 +43,14 @@ def in_metres(normalization: Normalization) -> Normalization:
     return dataclasses.replace(normalization, scale=1.0)
 
 
-def start(capture: Capture, samples: Sequence[View], config: DriveConfig, seed: int) -> Draft:
+def start(capture: Capture, samples: Sequence[View], config: DriveConfig, downscale: int, seed: int) -> Draft:
     """Every shape is known once the actors are. Seeding is left to the draft's `finish`."""
     assert capture.ego and capture.rig and config.max_splats and config.sh_degree is not None
     parts, to_model, rng = config.parts, in_metres(capture.normalization), np.random.default_rng(seed)
     if not capture.sweeps:
         logger.info("This log has no LiDAR sweeps to train on, so depth comes from the photos alone.")
+    frames, sensors = capture.training_frames, len(capture.rig.cameras)
+    fringed = started("fringes", demosaicing.fringed, frames if parts.false_color else (), downscale)
     count = max(int(RETURNS_PER_SLOT * config.max_splats / max(len(capture.sweeps), 1)), MIN_RETURNS_PER_SWEEP)
     ego, used = capture.ego, capture.sweeps if parts.lidar else ()
     sweeps = map_in_threads(
@@ -58,11 +62,10 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, seed: 
     elif not capture.actors:
         logger.info("This log has no boxes, and nothing was found to move, so it trains as a static scene.")
 
-    frames, trained = capture.training_frames, samples[0].camera
-    chosen = evenly_spaced(len(frames), MAX_GUIDES)
+    chosen, trained = evenly_spaced(len(frames), MAX_GUIDES), samples[0].camera
     pixels = max(frame.camera.width * frame.camera.height for frame in frames)
-    downscale = max(math.ceil(math.sqrt(pixels / GUIDE_PIXELS)), round(frames[0].camera.width / trained.width))
-    cameras = _following([frames[i].camera.downscaled(downscale).without_lens() for i in chosen], traffic, to_model)
+    reduction = max(math.ceil(math.sqrt(pixels / GUIDE_PIXELS)), round(frames[0].camera.width / trained.width))
+    cameras = _following([frames[i].camera.downscaled(reduction).without_lens() for i in chosen], traffic, to_model)
     layout = Layout(
         sizes=allot(traffic.actors, cameras, config.max_splats),
         coefficients=(config.sh_degree + 1) ** 2,
@@ -72,17 +75,21 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, seed: 
     )
 
     def finish() -> tuple[Params, DriveAux]:
-        loaded = load_views([frames[i] for i in chosen], downscale)
+        false_color = started("false colour", demosaicing.fit, fringed.result(), sensors, downscale)
+        loaded = load_views([frames[i] for i in chosen], reduction)
         views = [view._replace(camera=camera) for view, camera in zip(loaded, cameras, strict=True)]
         origins = [poses.transform(traffic.ego.at(x.time), x.ego_from_lidar[:3, 3]) for x in traffic.sweeps]
         top = max((x.lidar.elevations.max() for x in used), default=0.0)
         beams = Beams(np.reshape(origins, (-1, 3)), float(np.tan(top)))
-        return _assembled(capture, parts, traffic, seed_drive(traffic, views, beams, layout, rng))
+        return _assembled(capture, parts, traffic, seed_drive(traffic, views, beams, layout, rng), false_color.result())
 
-    return Draft(_assembled(capture, parts, traffic, Seeds.blank(layout, cameras)), finish)
+    blanks = Seeds.blank(layout, cameras), demosaicing.blank(fringed.result(), sensors, downscale)
+    return Draft(_assembled(capture, parts, traffic, *blanks), finish)
 
 
-def _assembled(capture: Capture, parts: Parts, traffic: Traffic, seeds: Seeds) -> tuple[Params, DriveAux]:
+def _assembled(
+    capture: Capture, parts: Parts, traffic: Traffic, seeds: Seeds, false_color: FalseColor | None
+) -> tuple[Params, DriveAux]:
     assert capture.rig
     sizes, cameras = np.array([np.ones(3), *(actor.size for actor in traffic.actors)]), len(capture.rig.cameras)
     lattices, deformation, nodes = None, None, seeds.pool.nodes
@@ -121,6 +128,7 @@ def _assembled(capture: Capture, parts: Parts, traffic: Traffic, seeds: Seeds) -
         strays=traffic.strays,
         ground=seeds.ground,
         photographed=None if photographed.all() else photographed,
+        false_color=false_color,
     )
     return jax.tree.map(lambda x: np.asarray(x, jax.dtypes.canonicalize_dtype(np.asarray(x).dtype)), (params, aux))
 
