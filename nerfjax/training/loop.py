@@ -64,6 +64,6 @@ def advance(
             )
         else:
             with threads.right_of_way():
-                stepper.anticipate(demand)
+                stepper.anticipate(done, demand)
                 on_report(report)
     return jax.block_until_ready((state, tally))

@@ -24,6 +24,8 @@ from pallas_kernels.backend import wait_for_assembly
 
 PREPARE_GROWTH_AT, PREPARE_GROWTH_ON_CPU_AT = 0.6, 0.85
 """When the buffer is this full, the next size's step starts compiling. On a CPU, that takes cores from training."""
+PREPARE_LATE_GROWTH_AT = 0.85
+"""From halfway on, when scenes have all their splats. A needless compilation holds up that of the scorer."""
 ARRAY_BY_ARRAY = {"xla_disable_hlo_passes": "multi_output_fusion"}
 """Fused into one kernel, the arrays that a refinement reorders would all need their scratch copies at once."""
 
@@ -75,8 +77,9 @@ class Stepper:
             self._needed.clear()
         self.on_growth(self.capacity)
 
-    def anticipate(self, demand: int) -> None:
-        if demand > self._prepare_at * self.capacity:
+    def anticipate(self, step: int, demand: int) -> None:
+        share = np.interp(step / self._method.setup.steps, [0, 0.5], [self._prepare_at, PREPARE_LATE_GROWTH_AT])
+        if demand > share * self.capacity:
             self._step_for(capacity_for(self.capacity + 1))
 
     def close(self) -> None:
