@@ -10,7 +10,7 @@ from nerfjax.gaussians.pool import MIN_OPACITY, GaussianPool, Slots
 from nerfjax.gaussians.strategies import Strategy
 from nerfjax.gaussians.strategies.splitting import MEMORY, SCORE_INHERITED, split
 
-FIRST_SHARE, FULL_AT = 0.4, 0.5
+FIRST_SHARE, FULL_AT = 0.3, 0.5
 """The share of each node's slots that is open at first, and the share of the run at which all are."""
 
 

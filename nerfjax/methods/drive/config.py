@@ -30,7 +30,7 @@ class DriveRates:
     scales: Annotated[float, "Learning rate of log scales."] = 7.5e-3
     opacities: Annotated[float, "Learning rate of opacity logits."] = 0.03
     color: Annotated[float, "Learning rate of the base colour."] = 5e-3
-    harmonics: Annotated[float, "Learning rate of view-dependent colour."] = 2.5e-4
+    harmonics: Annotated[float, "Learning rate of view-dependent colour."] = 7.5e-4
     surface: Annotated[float, "Learning rate of what only a LiDAR sees."] = 0.01
     beam_opacity: Annotated[float, "Learning rate of how a beam's opacity differs from light's, as in glass."] = 0.01
     poses: Annotated[float, "Learning rate of the ego's position; it decays to 2%."] = 5e-4
@@ -48,7 +48,7 @@ class DriveConfig:
     ssim_weight: Annotated[float, "Share of 1 - SSIM in the photometric loss; the rest is L1."] = 0.2
     l2_weight: Annotated[float, "Weight of the mean squared error, which is added to that."] = 8.0
     depth_weight: Annotated[float, "Weight of the LiDAR's mean range error, per metre."] = 0.15
-    camera_depth_weight: Annotated[float, "Weight of the error in the logarithm of a camera's depth."] = 0.06
+    camera_depth_weight: Annotated[float, "Weight of the error in the logarithm of a camera's depth."] = 0.075
     sky_weight: Annotated[float, "Weight of the opacity in front of the sky."] = 0.2
     opacity_penalty: Annotated[float, "Weight of the mean opacity of the background that is in view."] = 0.01
     parts: Parts = Parts()

@@ -30,7 +30,9 @@ from nerfjax.scene.ground import Ground
 
 GUESS_SHARE = 0.2
 """The most of the background's seeds that go where the LiDAR saw nothing."""
-MAX_ACTOR_SHARE, ACTOR_EMPHASIS = 0.4, 1.5
+MAX_ACTOR_SHARE = 0.4
+MOVING_EMPHASIS, PARKED_EMPHASIS = 1.5, 0.7
+"""Times its share of the photos. The street also needs slots for what only the LiDAR sees."""
 UNSEEN_WEIGHT = 0.25
 MEASURED_OPACITY, GUESSED_OPACITY = 0.8, 0.3
 SHADOW_SHARE, SHADOW_SPREAD = 0.08, 0.5
@@ -159,14 +161,15 @@ def _slots_of(*parts: tuple[Gaussians, np.ndarray]) -> Slots:
     return Slots.of(Gaussians(*gaussians), 1, surface)
 
 
-def allot(actors: Sequence[Actor], cameras: Sequence[Camera], cap: int) -> np.ndarray:
+def allot(actors: Sequence[Actor], parked: np.ndarray, cameras: Sequence[Camera], cap: int) -> np.ndarray:
     """Slots for each node, in whole blocks. An actor's go by how much of the photos it can fill."""
     shares, images = np.zeros(len(actors)), np.array([(x.width, x.height) for x in cameras])[:, None]
     for i, actor in enumerate(actors):
         pixels, depths, present = _corners(actor, cameras)
         places, ahead = (pixels / images).clip(0, 1), (depths > 0)[..., None]
         extents = places.max(axis=1, where=ahead, initial=0) - places.min(axis=1, where=ahead, initial=1)
-        shares[i] = ACTOR_EMPHASIS * (present * extents.clip(0).prod(axis=1)).mean()
+        shares[i] = (present * extents.clip(0).prod(axis=1)).mean()
+    shares *= np.where(parked, PARKED_EMPHASIS, MOVING_EMPHASIS)
     shares = np.maximum(shares, 0.004) * [2 if actor.deforming else 1 for actor in actors]
     shares *= MAX_ACTOR_SHARE / max(shares.sum(), MAX_ACTOR_SHARE)
     sizes = whole_blocks(shares * cap, np.round)

@@ -67,7 +67,7 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, downsc
     reduction = max(math.ceil(math.sqrt(pixels / GUIDE_PIXELS)), round(frames[0].camera.width / trained.width))
     cameras = _following([frames[i].camera.downscaled(reduction).without_lens() for i in chosen], traffic, to_model)
     layout = Layout(
-        sizes=allot(traffic.actors, cameras, config.max_splats),
+        sizes=allot(traffic.actors, traffic.parked[1:], cameras, config.max_splats),
         coefficients=(config.sh_degree + 1) ** 2,
         focal=float(trained.intrinsics[0]),
         chosen=chosen,
