@@ -19,29 +19,32 @@ SAME_GRID = 0.01
 
 
 class FalseColor(NamedTuple):
-    """Each channel of each pixel gains a weighted sum of the `details` there.
+    """In the cameras that have it, each channel of each pixel gains a weighted sum of the `details` there.
 
     Attributes:
         weights: [cameras, 3, DETAILS, height, width] int8, in `WEIGHT_STEP`s. Smaller photos are at the top left.
-        intrinsics: [cameras, 4] of those photos. A camera with other pixels gets no fringes; padding moves none.
+        intrinsics: [cameras, 4] of those photos. With other pixels there are no fringes; padding moves none.
+        sensors: [cameras] their places in the rig.
     """
 
     weights: Any
     intrinsics: Any
+    sensors: Any
 
     def apply(self, rgb: Array, camera: Camera) -> Array:
-        sensor, (*_, height, width) = jnp.asarray(camera.sensor).astype(int), self.weights.shape
-        offsets = jnp.asarray(self.intrinsics)[sensor] - camera.intrinsics
+        matches, (*_, height, width) = jnp.asarray(self.sensors) == camera.sensor, self.weights.shape
+        index = matches.argmax()
+        offsets = jnp.asarray(self.intrinsics)[index] - camera.intrinsics
         whole = jnp.round(offsets) * np.array([0, 0, 1, 1])
         columns, rows = (
             jnp.arange(camera.width) + whole[2].astype(int),
             jnp.arange(camera.height) + whole[3].astype(int),
         )
         inside = ((rows >= 0) & (rows < height))[:, None] & (columns >= 0) & (columns < width)
-        inside &= (sensor >= 0) & (jnp.abs(offsets - whole).max() < SAME_GRID)
+        inside &= matches.any() & (jnp.abs(offsets - whole).max() < SAME_GRID)
 
         # By flat index, which XLA fuses into the sum.
-        planes = 3 * DETAILS * sensor + jnp.arange(3 * DETAILS).reshape(3, DETAILS, 1, 1)
+        planes = 3 * DETAILS * index + jnp.arange(3 * DETAILS).reshape(3, DETAILS, 1, 1)
         weights = jnp.ravel(self.weights).take((planes * height + rows[:, None]) * width + columns, mode="clip")
         terms = details(jnp.minimum(rgb, 1).mean(axis=-1))  # A sensor saturates before it is demosaiced.
         fringes = sum(weights[:, i] * term for i, term in enumerate(terms))

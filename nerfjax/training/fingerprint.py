@@ -77,7 +77,9 @@ class Fingerprint:
         for name in ours | theirs:
             if name not in ours or name not in theirs:
                 return f"{name} is {'missing' if name in ours else 'new'}"
-            if not _is_same(ours[name], theirs[name], tolerance):
+            pair = ours[name], theirs[name]
+            is_sweep = name.removeprefix("held-out ").startswith("sweep ")
+            if not _is_same(*(_from_any_origin(x) if is_sweep else x for x in pair), tolerance=tolerance):
                 return f"{name} differs"
         return None
 
@@ -137,6 +139,15 @@ def _sweep_mark(sweep: Sweep) -> Mark:
     lidar, values = sweep.lidar, [points, intensities, *([] if delays is None else [delays])]
     placement = [*np.ravel(lidar.world_from_lidar[:3]), lidar.time, lidar.period, sweep.deskewed]
     return [*map(float, placement), len(points), *_moments(np.column_stack(values))]
+
+
+def _from_any_origin(mark: Mark) -> Mark:
+    """Of a sweep, with the mean return in the world. A reader may estimate where in a LiDAR its beams start."""
+    numbers = np.array(mark, float)
+    pose, mean = numbers[:12].reshape(3, 4), numbers[16:19]
+    pose[:, 3] = pose @ np.append(mean, 1) if len(mean) else 0
+    mean[:] = 0
+    return [*numbers]
 
 
 def _box_mark(actor: Actor) -> Mark:

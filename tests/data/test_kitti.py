@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
+from nerfjax.data.formats.kitti.velodyne import Beams, measure_beams
 from nerfjax.data.load import load_cameras, load_capture
 from nerfjax.data.media.images import load_view
 from nerfjax.runtime.errors import InputError
@@ -217,3 +218,14 @@ def test_both_copies_of_a_real_drive_agree(tmp_path):
     scan = sweep.scan(tracking.ego)
     assert tracking.actors[1].contains(scan.points, scan.times).sum() > 3000
     assert np.mean(sweep.lidar.cells(sweep.read().points)[0] == scan.beams) > 0.6
+
+
+def test_beams_start_where_the_upper_block_does(tmp_path):
+    azimuths, radii = np.linspace(0.01, 6.27, 200), np.linspace(5, 30, 200)
+    heights = np.repeat([0.2, 0.12], 32)[:, None] + np.tan(Beams().elevations)[:, None] * radii
+    rows = np.dstack(np.broadcast_arrays(radii * np.cos(azimuths), radii * np.sin(azimuths), heights, 0.5))
+    rows.astype("<f4").tofile(tmp_path / "sweep.bin")
+    elevations, height = measure_beams(tmp_path / "sweep.bin")
+    assert height == pytest.approx(0.2, abs=1e-4) and elevations[:32] == pytest.approx(
+        Beams().elevations[:32], abs=1e-5
+    )

@@ -41,7 +41,7 @@ def frames(photos, sensor=0, speed=1.0):
 @pytest.fixture(scope="module")
 def fitted():
     clean, fringed = frames(scene), frames(lambda: demosaiced(scene()), sensor=1)
-    return demosaicing.fit(demosaicing.fringed(clean + fringed, 1), 2, 1), clean[0].camera, fringed[0].camera
+    return demosaicing.fit(demosaicing.fringed_photos(clean + fringed, 1), 1), clean[0].camera, fringed[0].camera
 
 
 def test_a_new_picture_gets_the_fringes_of_the_camera_that_has_them(fitted):
@@ -72,15 +72,21 @@ def test_fringes_stay_with_the_cameras_own_pixels(fitted):
 
 def test_nothing_is_fitted_to_photos_that_cannot_show_a_mosaic():
     photo, fringed = demosaiced(scene()), frames(lambda: demosaiced(scene()))
-    assert demosaicing.fringed(fringed, 1) and not demosaicing.fringed(fringed[:7], 1)
-    assert not demosaicing.fringed(frames(lambda: photo), 1)
-    assert not demosaicing.fringed(frames(lambda: demosaiced(scene()), speed=0.1), 1)
-    assert not demosaicing.fringed([dataclasses.replace(x, mask=np.zeros((HEIGHT, WIDTH))) for x in fringed], 1)
+    assert demosaicing.fringed_photos(fringed, 1) and not demosaicing.fringed_photos(fringed[:7], 1)
+    assert not demosaicing.fringed_photos(frames(lambda: photo), 1)
+    assert not demosaicing.fringed_photos(frames(lambda: demosaiced(scene()), speed=0.1), 1)
+    assert not demosaicing.fringed_photos([dataclasses.replace(x, mask=np.zeros((HEIGHT, WIDTH))) for x in fringed], 1)
+
+
+def test_one_photo_with_other_intrinsics_is_only_left_out():
+    first, *rest = frames(lambda: demosaiced(scene()))
+    odd = dataclasses.replace(first, camera=dataclasses.replace(first.camera, intrinsics=first.camera.intrinsics + 0.3))
+    assert [x.name for x in demosaicing.fringed_photos([odd, *rest], 1)[0]] == [x.name for x in rest]
 
 
 def test_lines_along_the_road_do_not_pass_for_a_mosaic():
     log = nerfjax.load_capture("demo-street:frames=12,width=48,height=32,beams=16,columns=180")
-    assert not demosaicing.fringed(log.training_frames, 1)
+    assert not demosaicing.fringed_photos(log.training_frames, 1)
 
 
 @pytest.mark.slow

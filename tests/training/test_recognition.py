@@ -11,6 +11,7 @@ from PIL import Image
 import nerfjax
 from nerfjax import InputError
 from nerfjax.data.demo import demo_capture
+from nerfjax.geometry import poses
 from nerfjax.training.fingerprint import Fingerprint
 from tests.data.tiny_captures import display_p3, write_photos, write_transforms
 from tests.data.tiny_kitti import write_tracking
@@ -200,3 +201,18 @@ def test_a_run_names_its_captures_files_among_its_inputs(scored, moved):
     as_format_2(moved[1])
     for run in (scored / "run", moved[1]):
         assert {scored / "data/transforms.json", scored / "data" / PHOTOS[1]} < {*nerfjax.Run(run).inputs()}
+
+
+def test_a_sweep_is_the_same_from_another_origin_in_the_lidar(tmp_path):
+    drive, lift = nerfjax.load_capture(write_tracking(tmp_path)), np.array([0, 0, 0.04])
+    (sweep, *sweeps), fingerprint = drive.sweeps, Fingerprint.of(drive)
+    lidar = dataclasses.replace(sweep.lidar, world_from_lidar=sweep.lidar.world_from_lidar @ poses.mount(lift))
+    lowered = sweep.read()._replace(points=sweep.read().points - lift)
+
+    def difference(**changes):
+        return fingerprint.difference(
+            dataclasses.replace(drive, sweeps=[dataclasses.replace(sweep, **changes), *sweeps])
+        )
+
+    assert difference(lidar=lidar, returns=lowered) is None
+    assert "differs" in difference(lidar=lidar) and "differs" in difference(returns=lowered)

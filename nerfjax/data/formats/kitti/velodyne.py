@@ -70,7 +70,7 @@ def measure_beams(file: Path) -> Beams:
         return Beams()
     cones = [(np.hypot(x, y), z) for x, y, z in (points[beams == beam].T.astype(float) for beam in np.unique(beams))]
     apexes = [np.linalg.lstsq(np.vander(radius, 2), z)[0][1] for radius, z in cones]
-    # The lower block of beams sits 8 cm below. It sees mostly road, and the upper one outlines, where parallax shows.
+    # The lower 32 beams start 8 cm below the upper. They see mostly road, and parallax shows only at outlines.
     height = float(np.mean(apexes[: len(apexes) // 2]))
     return Beams(np.array([np.median(np.arctan2(z - height, radius)) for radius, z in cones]), height)
 

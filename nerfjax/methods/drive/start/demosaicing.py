@@ -16,30 +16,33 @@ from nerfjax.data.capture import Frame
 from nerfjax.data.media.images import View, load_views
 from nerfjax.data.sampling import evenly_spaced
 from nerfjax.runtime.threads import map_in_threads
-from nerfjax.scene.false_color import DETAILS, WEIGHT_STEP, FalseColor, details
+from nerfjax.scene.false_color import DETAILS, SAME_GRID, WEIGHT_STEP, FalseColor, details
 
 LEAST_PHOTOS, TRIAL_PHOTOS, MOST_PHOTOS = 8, 12, 24
 APART = 0.5
 """Metres. Photos from one place tell no more than one of them."""
-TRIAL_SIZE, LEAST_EXPLAINED = (96, 256), 0.1
-"""Of the fine colour in the middle of the photos."""
-VISIBLE = 1 / 255
+TRIAL_SIZE = 96, 256
+"""The middle of the photos decides whether a camera has fringes."""
+LEAST_EXPLAINED, VISIBLE = 0.1, 1 / 255
+"""A share of the fine colour, where there is at least so much."""
 COARSE = 2
 """Pixels. Colour that survives this blur is the scene's."""
 FAINT = 1e-3
 """Squared detail. Pixels with more all count alike, so that the fit is as noisy in one place as in the next."""
 WINDOW, STRIP = 32, 128
+"""Pixels: the side of a local spectrum, and the rows that a thread fits at once."""
 PEAK, LOWEST_FREQUENCY = 6, 0.2
 """A multiple of the noise's power; and cycles a pixel, below which a fit is mostly the scene's."""
 ROUNDS, DAMPING = 3, 0.3
+"""The second, in photos, keeps weights near zero where none had detail."""
 
 
-def fringed(frames: Sequence[Frame], downscale: int) -> list[list[Frame]]:
+def fringed_photos(frames: Sequence[Frame], downscale: int) -> list[list[Frame]]:
     """Photos to fit, for each camera in which a fit to the earlier photos explains the colour of the later ones."""
     by_camera = itertools.groupby(
         sorted(frames, key=lambda x: (x.camera.sensor, x.camera.time)), lambda x: x.camera.sensor
     )
-    candidates = [own for _, group in by_camera if len(own := [*_apart(group)]) >= LEAST_PHOTOS]
+    candidates = [own for _, group in by_camera if len(own := _apart([*group])) >= LEAST_PHOTOS]
 
     def is_fringed(own: Sequence[Frame]) -> bool:
         photos = [_middle(view) for view in _loaded(own, TRIAL_PHOTOS, downscale)]
@@ -48,34 +51,31 @@ def fringed(frames: Sequence[Frame], downscale: int) -> list[list[Frame]]:
     return [*itertools.compress(candidates, map_in_threads(is_fringed, candidates))]
 
 
-def blank(groups: Sequence[Sequence[Frame]], cameras: int, downscale: int) -> FalseColor | None:
+def blank(groups: Sequence[Sequence[Frame]], downscale: int) -> FalseColor | None:
     """With no fringes, in the shapes that `fit` gives."""
-    if not groups:
+    if not (cameras := [own[0].camera.downscaled(downscale) for own in groups]):
         return None
-    known, intrinsics = [own[0].camera.downscaled(downscale) for own in groups], np.zeros((cameras, 4), np.float32)
-    intrinsics[[int(x.sensor) for x in known]] = [x.intrinsics for x in known]
-    size = np.max([(x.height, x.width) for x in known], axis=0)
-    return FalseColor(np.zeros((cameras, 3, DETAILS, *size), np.int8), intrinsics)
+    weights = np.zeros((len(cameras), 3, DETAILS, *np.max([(x.height, x.width) for x in cameras], axis=0)), np.int8)
+    return FalseColor(weights, np.array([x.intrinsics for x in cameras]), np.array([int(x.sensor) for x in cameras]))
 
 
-def fit(groups: Sequence[Sequence[Frame]], cameras: int, downscale: int) -> FalseColor | None:
-    """`groups` are from `fringed`."""
-    if (result := blank(groups, cameras, downscale)) is None:
+def fit(groups: Sequence[Sequence[Frame]], downscale: int) -> FalseColor | None:
+    """`groups` are from `fringed_photos`."""
+    if (result := blank(groups, downscale)) is None:
         return None
-    for own in groups:
+    for own, padded in zip(groups, result.weights, strict=True):
         weights = _in_strips([_masked(view) for view in _loaded(own, MOST_PHOTOS, downscale)])
-        result.weights[int(own[0].camera.sensor), ..., : weights.shape[-2], : weights.shape[-1]] = weights
+        padded[..., : weights.shape[-2], : weights.shape[-1]] = weights
     return result
 
 
-def _apart(frames: Iterator[Frame]) -> Iterator[Frame]:
-    """Those with the first one's pixels, each far enough from the last."""
-    yield (last := next(frames))
-    for frame in frames:
-        ours, theirs = frame.camera, last.camera
-        is_alike = (ours.width, ours.height, *ours.intrinsics) == (theirs.width, theirs.height, *theirs.intrinsics)
-        if is_alike and np.linalg.norm(ours.position - theirs.position) >= APART:
-            yield (last := frame)
+def _apart(frames: Sequence[Frame]) -> list[Frame]:
+    """Of those with the camera's usual pixels, each that is far enough from the last."""
+    grids, kept = np.array([(x.camera.width, x.camera.height, *x.camera.intrinsics) for x in frames]), list[Frame]()
+    for frame in itertools.compress(frames, np.abs(grids - np.median(grids, axis=0)).max(axis=1) < SAME_GRID / 2):
+        if not kept or np.linalg.norm(frame.camera.position - kept[-1].camera.position) >= APART:
+            kept.append(frame)
+    return kept
 
 
 def _loaded(frames: Sequence[Frame], count: int, downscale: int) -> Iterator[View]:

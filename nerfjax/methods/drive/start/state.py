@@ -49,8 +49,8 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, downsc
     parts, to_model, rng = config.parts, in_metres(capture.normalization), np.random.default_rng(seed)
     if not capture.sweeps:
         logger.info("This log has no LiDAR sweeps to train on, so depth comes from the photos alone.")
-    frames, sensors = capture.training_frames, len(capture.rig.cameras)
-    fringed = started("fringes", demosaicing.fringed, frames if parts.false_color else (), downscale)
+    frames = capture.training_frames
+    trial = started("fringes", demosaicing.fringed_photos, frames if parts.false_color else (), downscale)
     count = max(int(RETURNS_PER_SLOT * config.max_splats / max(len(capture.sweeps), 1)), MIN_RETURNS_PER_SWEEP)
     ego, used = capture.ego, capture.sweeps if parts.lidar else ()
     sweeps = map_in_threads(
@@ -61,6 +61,10 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, downsc
         logger.info(f"Found what moves without a box, and gave it these ids: {', '.join(map(str, sorted(found)))}.")
     elif not capture.actors:
         logger.info("This log has no boxes, and nothing was found to move, so it trains as a static scene.")
+
+    if fringed := trial.result():
+        names = ", ".join([*capture.rig.cameras][int(own[0].camera.sensor)] for own in fringed)
+        logger.info(f"Found false colour from demosaicing, which these cameras' renders will have too: {names}.")
 
     chosen, trained = evenly_spaced(len(frames), MAX_GUIDES), samples[0].camera
     pixels = max(frame.camera.width * frame.camera.height for frame in frames)
@@ -75,7 +79,7 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, downsc
     )
 
     def finish() -> tuple[Params, DriveAux]:
-        false_color = started("false colour", demosaicing.fit, fringed.result(), sensors, downscale)
+        false_color = started("false colour", demosaicing.fit, fringed, downscale)
         loaded = load_views([frames[i] for i in chosen], reduction)
         views = [view._replace(camera=camera) for view, camera in zip(loaded, cameras, strict=True)]
         origins = [poses.transform(traffic.ego.at(x.time), x.ego_from_lidar[:3, 3]) for x in traffic.sweeps]
@@ -83,7 +87,7 @@ def start(capture: Capture, samples: Sequence[View], config: DriveConfig, downsc
         beams = Beams(np.reshape(origins, (-1, 3)), float(np.tan(top)))
         return _assembled(capture, parts, traffic, seed_drive(traffic, views, beams, layout, rng), false_color.result())
 
-    blanks = Seeds.blank(layout, cameras), demosaicing.blank(fringed.result(), sensors, downscale)
+    blanks = Seeds.blank(layout, cameras), demosaicing.blank(fringed, downscale)
     return Draft(_assembled(capture, parts, traffic, *blanks), finish)
 
 

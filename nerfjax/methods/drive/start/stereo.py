@@ -35,7 +35,7 @@ class PlaneSweep(NamedTuple):
     costs: np.ndarray
 
     def depths(self) -> np.ndarray:
-        """For every pixel. Its many small steps would spend their time on Python's lock beside other threads."""
+        """For every pixel. Call it outside a thread pool, where its many small steps would wait for Python's lock."""
         (view, stride, planes, costs), camera = self, self.view.camera
         colors = view.rgba[::stride, ::stride, :3].astype(np.int16)
         down, across = (
