@@ -31,7 +31,7 @@ class DriveRates:
     opacities: Annotated[float, "Learning rate of opacity logits."] = 0.03
     color: Annotated[float, "Learning rate of the base colour."] = 5e-3
     harmonics: Annotated[float, "Learning rate of view-dependent colour."] = 7.5e-4
-    surface: Annotated[float, "Learning rate of what only a LiDAR sees."] = 0.01
+    surface: Annotated[float, "Learning rate of what only a LiDAR sees."] = 0.015
     beam_opacity: Annotated[float, "Learning rate of how a beam's opacity differs from light's, as in glass."] = 0.01
     poses: Annotated[float, "Learning rate of the ego's position; it decays to 2%."] = 5e-4
     deformation: Annotated[float, "Learning rate of deformation; it decays to 2%."] = 3e-3
