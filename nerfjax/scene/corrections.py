@@ -39,6 +39,18 @@ class Exposure(NamedTuple):
         return rgb * jnp.exp(response[:3]) + response[3:]
 
 
+def with_rigid_mounts(mounts: Values, known: Values, ego_from_cameras: Values) -> Values:
+    """The cameras that are not `known` move with the mean of those that are, as one body.
+
+    A rig's cameras are calibrated to one another far better than to its LiDAR, which the scene follows.
+    """
+    xp, axes, places = namespace(mounts), ego_from_cameras[:, :3, :3], ego_from_cameras[:, :3, 3]
+    shifts, turns = poses.rotate(axes, mounts[:, :3]), poses.rotate(axes, mounts[:, 3:])
+    shift, turn = ((known[:, None] * x).sum(axis=0) / known.sum() for x in (shifts + xp.cross(places, turns), turns))
+    carried = xp.hstack([poses.rotate(axes.mT, x) for x in (shift + xp.cross(turn, places), turn)])
+    return xp.where(known[:, None], mounts, carried)
+
+
 class Corrections(NamedTuple):
     """A camera's `sensor` says whose apply to it: one of a rig's cameras, or one photo. With -1 it gets none.
 

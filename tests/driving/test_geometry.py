@@ -94,6 +94,10 @@ def test_a_whole_camera_is_held_out_and_responds_as_the_others_do():
     params.exposure.steady[0], params.exposure.drift[0, 0] = 0.3, 0.2
     for response in METHOD.model(params, aux).corrections.exposure:
         np.testing.assert_array_equal(*response)
+    params.mounts[0], aux.rate_scales.mounts[:] = (0.02, -0.04, 0.02, 0.004, 0.002, -0.006), 1
+    corrections, mounts = METHOD.model(params, aux).corrections, [x.world_from_camera for x in log.rig.cameras.values()]
+    own, carried = (x @ corrections.mount(i) @ np.linalg.inv(x) for i, x in enumerate(mounts))
+    assert np.abs(own - np.eye(4)).max() > 0.01 and carried == pytest.approx(own, abs=2e-4), "the rig moves as one"
     with pytest.raises(nerfjax.InputError, match="one of front, front_right; not 'back'"):
         nerfjax.TrainConfig(hold_out_camera="back").split(log)
 

@@ -9,7 +9,7 @@ from nerfjax.gaussians.pool import GaussianPool
 from nerfjax.methods.drive.guides import Guides
 from nerfjax.methods.drive.strays import Strays
 from nerfjax.methods.engine.state import Model, Params
-from nerfjax.scene.corrections import Corrections, Exposure
+from nerfjax.scene.corrections import Corrections, Exposure, with_rigid_mounts
 from nerfjax.scene.deformation import Deformation
 from nerfjax.scene.false_color import FalseColor
 from nerfjax.scene.graph import SceneGraph, Tracks
@@ -37,6 +37,7 @@ class DriveAux(NamedTuple):
         sizes, limits: by node; see `confinement.limits`.
         aligned: the corrections to `logged` that training starts from.
         photographed: by camera, whether it has training photos; None if all have.
+        ego_from_cameras: their logged mounts, which are kept only beside that.
     """
 
     nodes: Any
@@ -60,6 +61,7 @@ class DriveAux(NamedTuple):
     photographed: Any = None
     strays: Strays | None = None
     false_color: FalseColor | None = None
+    ego_from_cameras: Any = None
 
 
 def model_of(params: Params, aux: DriveAux) -> Model:
@@ -81,5 +83,7 @@ def model_of(params: Params, aux: DriveAux) -> Model:
         )
     steady, drift = (scales.exposure * (x - x.mean(axis=-2, keepdims=True)) for x in (steady, drift))
     mounts, exposure = scales.mounts * params.mounts, Exposure(steady, drift)
+    if aux.ego_from_cameras is not None:
+        mounts = with_rigid_mounts(mounts, aux.photographed, aux.ego_from_cameras)
     corrections = Corrections((logged_ego, paths), mounts, exposure, aux.shutter, aux.false_color)
     return Model(SceneGraph(GaussianPool(params.slots, aux.nodes), tracks, deformation, sky), corrections)

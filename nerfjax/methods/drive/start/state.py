@@ -103,6 +103,7 @@ def _assembled(
         deformation = Deformation(lifetimes[:, 0], sizes[first:], nodes[nodes >= first] - first)
 
     photographed = np.isin(np.arange(cameras), [int(frame.camera.sensor) for frame in capture.training_frames])
+    mounts = np.array([camera.world_from_camera for camera in capture.rig.cameras.values()])
     exposure = Exposure.neutral(cameras, traffic.logged.times[-1])
     slots = seeds.pool.slots._replace(visibility=np.zeros(seeds.pool.size))
     params = Params(slots, seeds.sky, lattices, np.zeros_like(traffic.aligned), np.zeros((cameras, 6)), exposure)
@@ -133,6 +134,7 @@ def _assembled(
         ground=seeds.ground,
         photographed=None if photographed.all() else photographed,
         false_color=false_color,
+        ego_from_cameras=None if photographed.all() else mounts,
     )
     return jax.tree.map(lambda x: np.asarray(x, jax.dtypes.canonicalize_dtype(np.asarray(x).dtype)), (params, aux))
 
