@@ -77,9 +77,10 @@ class Fingerprint:
         for name in ours | theirs:
             if name not in ours or name not in theirs:
                 return f"{name} is {'missing' if name in ours else 'new'}"
-            pair = ours[name], theirs[name]
-            is_sweep = name.removeprefix("held-out ").startswith("sweep ")
-            if not _is_same(*(_from_any_origin(x) if is_sweep else x for x in pair), tolerance=tolerance):
+            then, now = ours[name], theirs[name]
+            if name.removeprefix("held-out ").startswith("sweep "):
+                then, now = _from_any_origin(then), _from_any_origin(now)
+            if not _is_same(then, now, tolerance):
                 return f"{name} differs"
         return None
 

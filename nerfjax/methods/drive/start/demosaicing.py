@@ -144,8 +144,8 @@ def _fitted(photos: Sequence[np.ndarray]) -> np.ndarray:
 def _peaks(image: np.ndarray) -> np.ndarray:
     """Shrinks the spectrum of each of its half-overlapping windows, whose median is taken for the noise."""
     hop, (height, width) = WINDOW // 2, image.shape
-    taper = np.sin(np.pi * (np.arange(WINDOW, dtype=np.float32) + 0.5) / WINDOW)
-    padded, taper = np.pad(image, [(hop, hop + -height % hop), (hop, hop + -width % hop)]), np.outer(taper, taper)
+    sine = np.sin(np.pi * (np.arange(WINDOW, dtype=np.float32) + 0.5) / WINDOW)
+    padded, taper = np.pad(image, [(hop, hop + -height % hop), (hop, hop + -width % hop)]), np.outer(sine, sine)
     spectra = scipy.fft.rfft2(sliding_window_view(padded, taper.shape)[::hop, ::hop] * taper)
     powers = np.square(np.abs(spectra)) + np.float32(1e-12)
     noise = np.median(powers, axis=(2, 3), keepdims=True) / np.log(2, dtype=np.float32)
