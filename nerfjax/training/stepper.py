@@ -22,10 +22,10 @@ from nerfjax.training.state import layout
 from nerfjax.training.step import Report, Tally, refine_step, train_step
 from pallas_kernels.backend import wait_for_assembly
 
-PREPARE_GROWTH_AT, PREPARE_GROWTH_ON_CPU_AT = 0.6, 0.85
-"""When the buffer is this full, the next size's step starts compiling. On a CPU, that takes cores from training."""
-PREPARE_LATE_GROWTH_AT = 0.85
-"""From halfway on, when scenes have all their splats. A needless compilation holds up that of the scorer."""
+PREPARE_GROWTH_AT = 0.85
+"""When the buffer is this full, the next size's step starts compiling. A needless one holds up that of the scorer."""
+FIRST_PREPARE_GROWTH_AT = 0.6
+"""Scenes grow in a run's first half, so it starts at this. Not on a CPU, where compiling takes cores from training."""
 ARRAY_BY_ARRAY = {"xla_disable_hlo_passes": "multi_output_fusion"}
 """Fused into one kernel, the arrays that a refinement reorders would all need their scratch copies at once."""
 
@@ -41,7 +41,7 @@ class Stepper:
         self._shapes = trees.shapes_of((state, views))
         self._needed, self._unwanted = threading.Event(), threading.Event()
         self._grower = ThreadPoolExecutor(1, thread_name_prefix="grow")
-        self._prepare_at = PREPARE_GROWTH_ON_CPU_AT if jax.default_backend() == "cpu" else PREPARE_GROWTH_AT
+        self._prepare_at = PREPARE_GROWTH_AT if jax.default_backend() == "cpu" else FIRST_PREPARE_GROWTH_AT
         self.on_growth: Callable[[int], None] = lambda capacity: None
         # Tracing holds Python's lock, and XLA does not. So the longer goes first.
         with stage(Stage.COMPILE), _not_collecting():
@@ -78,7 +78,7 @@ class Stepper:
         self.on_growth(self.capacity)
 
     def anticipate(self, step: int, demand: int) -> None:
-        share = np.interp(step / self._method.setup.steps, [0, 0.5], [self._prepare_at, PREPARE_LATE_GROWTH_AT])
+        share = np.interp(step / self._method.setup.steps, [0, 0.5], [self._prepare_at, PREPARE_GROWTH_AT])
         if demand > share * self.capacity:
             self._step_for(capacity_for(self.capacity + 1))
 

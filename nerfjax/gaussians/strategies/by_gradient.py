@@ -1,14 +1,13 @@
 """Spends each node's free slots on splitting the splats whose moving would change the loss most."""
 
 import functools
-import math
 
 import jax.numpy as jnp
 from jax import Array
 
 from nerfjax.gaussians.pool import MIN_OPACITY, GaussianPool, Slots
 from nerfjax.gaussians.strategies import Strategy
-from nerfjax.gaussians.strategies.splitting import MEMORY, SCORE_INHERITED, split
+from nerfjax.gaussians.strategies.splitting import SCORE_INHERITED, fade, split
 
 FIRST_SHARE, FULL_AT = 0.3, 0.5
 """The share of each node's slots that is open at first, and the share of the run at which all are."""
@@ -31,5 +30,5 @@ class ByGradient(Strategy):
     def refine(self, pool: GaussianPool, step: Array, key: Array) -> GaussianPool:
         open_share = FIRST_SHARE + (1 - FIRST_SHARE) * step / (FULL_AT * self.setup.steps)
         pool, halves = split(pool, pool.notes["position_gradient"], pool.opacities > MIN_OPACITY, open_share, key)
-        kept = math.exp(-self.interval / (MEMORY * self.setup.steps)) * jnp.where(halves, SCORE_INHERITED, 1)
+        kept = fade(self.interval, self.setup.steps) * jnp.where(halves, SCORE_INHERITED, 1)
         return pool.noted(position_gradient=pool.notes["position_gradient"] * kept)

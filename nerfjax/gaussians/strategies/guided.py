@@ -3,14 +3,12 @@
 Both are measured in every step's backward pass, from the blend weights. MCMC's penalties and noise fade the floaters.
 """
 
-import math
-
 import jax.numpy as jnp
 from jax import Array
 
 from nerfjax.gaussians.pool import MIN_OPACITY, GaussianPool, Slots
 from nerfjax.gaussians.strategies.mcmc import Mcmc
-from nerfjax.gaussians.strategies.splitting import MEMORY, SCORE_INHERITED, split
+from nerfjax.gaussians.strategies.splitting import SCORE_INHERITED, fade, split
 from pallas_kernels.project_adam.maths import Prior
 
 LEAST_WEIGHT, PRUNE_FROM = 0.02, 0.25
@@ -41,8 +39,8 @@ class Guided(Mcmc):
         alive = (pool.opacities > MIN_OPACITY) & ~idle
         scores = jnp.where(error > LEAST_ERROR * weight, error, 0)
         pool, halves = split(pool, scores, alive, self.open_share(pool, step), key)
-        fade, notes = math.exp(-self.interval / (MEMORY * self.setup.steps)), pool.notes
+        kept, notes = fade(self.interval, self.setup.steps), pool.notes
         return pool.noted(
-            blend_weight=notes["blend_weight"] * fade * jnp.where(halves, 0.5, 1),
-            blend_error=notes["blend_error"] * fade * jnp.where(halves, SCORE_INHERITED, 1),
+            blend_weight=notes["blend_weight"] * kept * jnp.where(halves, 0.5, 1),
+            blend_error=notes["blend_error"] * kept * jnp.where(halves, SCORE_INHERITED, 1),
         )

@@ -14,9 +14,14 @@ from pallas_kernels.project.maths import rotation_columns
 OFFSET, SHRINK, DIM = 0.8, 0.6, 0.65
 """Of the two halves, against their parent. The first two keep its variance."""
 MEMORY = 0.1
-"""The share of the run over which a splat's score should fade by e."""
+"""The share of the run over which a splat's score fades by e."""
 SCORE_INHERITED = 0.3
 """By each half."""
+
+
+def fade(interval: int, steps: int) -> float:
+    """The share of a score that is kept from one refinement to the next."""
+    return math.exp(-interval / (MEMORY * steps))
 
 
 def split(pool: GaussianPool, scores: Array, alive: Array, open_share: Array, key: Array) -> tuple[GaussianPool, Array]:

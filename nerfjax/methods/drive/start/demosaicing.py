@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from nerfjax.data.capture import Frame
+from nerfjax.data.feed import shown_pixels
 from nerfjax.data.media.images import View, load_views
 from nerfjax.data.sampling import evenly_spaced
 from nerfjax.runtime.threads import map_in_threads
@@ -84,7 +85,7 @@ def _loaded(frames: Sequence[Frame], count: int, downscale: int) -> Iterator[Vie
 
 def _masked(view: View) -> np.ndarray:
     """RGB, and a fourth channel that is 0 where the pixel must not be used."""
-    return view.rgba if view.mask is None else np.dstack([view.rgba[..., :3], view.rgba[..., 3] * view.mask])
+    return np.dstack([view.rgba[..., :3], shown_pixels(view)])
 
 
 def _middle(view: View) -> np.ndarray:
